@@ -1,0 +1,39 @@
+"""A real `textgen app` in its own process, on loopback."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+
+class Server:
+    def __init__(self, home, command=(sys.executable, "-m", "textgen", "app"), cwd=None, **environment):
+        self.home, self.command, self.cwd = Path(home), list(command), cwd
+        self.environment = {k: v for k, v in os.environ.items() if k != "TEXTGEN_DATA"}
+        self.environment |= {"TEXTGEN_HOME": str(home), **environment}
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}/"
+
+    def start(self):
+        command = [*self.command, "--no-browser", "--port", str(self.port)]
+        self.process = subprocess.Popen(command, env=self.environment, cwd=self.cwd, stdout=subprocess.PIPE, text=True)
+        for line in self.process.stdout:
+            if found := re.search(r"http\S+#key=\w+", line):
+                self.host_url = found[0]
+                return self
+        raise RuntimeError("the server did not start")
+
+    def stop(self, how=signal.SIGINT):
+        self.process.send_signal(how)
+        self.process.stdout.close()
+        return self.process.wait(20)
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.stop()

@@ -1,0 +1,12 @@
+"""`textgen app`."""
+
+import os
+
+
+def app(host: str | None = None, port: int | None = None, no_browser: bool = False) -> None:
+    # NumPy's threads would spin against the training threads. This must precede its import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    from textgen.ui.server import serve
+
+    serve(host, port, open_browser=not no_browser)

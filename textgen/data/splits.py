@@ -1,0 +1,61 @@
+"""Choose the text that training never sees."""
+
+import zlib
+
+import numpy as np
+
+from textgen.data.tokenizer import END, Tokenizer, pieces
+
+FEWEST_TOKENS = 2000  # a shorter text has nothing to spare
+MOST_HELD_OUT = 60_000  # tokens: enough to fix a loss to about 0.01 nats
+
+
+def hold_out(text: str, tokenizer: Tokenizer) -> tuple[str, str]:
+    """Split a prepared text into a training part and about a tenth, spread through the text."""
+    head = text[:200_000]
+    tokens = len(tokenizer.split(head)) * len(text) / max(1, len(head))
+    if tokens < FEWEST_TOKENS:
+        return text, ""
+    share = min(0.1, MOST_HELD_OUT / tokens)
+    if tokenizer.documents and (split := _whole_documents(text, share)):
+        return split
+    return _blocks(text, share, blocks=int(np.clip(tokens * share // 500, 2, 64)))
+
+
+def hold_out_tail(text: str, share: float) -> tuple[str, str]:
+    cut = int(len(text) * (1 - share))
+    return text[:cut], text[cut:]
+
+
+def _whole_documents(text: str, share: float) -> tuple[str, str] | None:
+    """Choose documents by their hash, so that every copy of one falls on the same side."""
+    runs, unfinished = [], []  # runs of whole documents
+    for piece in pieces(text):
+        unfinished.append(piece)
+        if piece.endswith(END):
+            runs.append("".join(unfinished))
+            unfinished = []
+    hashes = [np.fromiter(map(zlib.crc32, run.encode().split(b"\0")[:-1]), np.uint32) for run in runs]
+    threshold = np.quantile(np.concatenate(hashes), share, method="lower")
+    train, held = [], []
+    for run, run_hashes in zip(runs, hashes, strict=True):
+        documents = np.array(run.split(END)[:-1], dtype=object)
+        train.append(END.join([*documents[run_hashes > threshold], ""]))
+        held.append(END.join([*documents[run_hashes <= threshold], ""]))
+    if sum(map(len, held)) > len(text) / 2:  # one document is most of the text
+        return None
+    return "".join(train), "".join(held)
+
+
+def _blocks(text: str, share: float, blocks: int) -> tuple[str, str]:
+    """Take a block from the middle of each of `blocks` equal stretches."""
+    stretch = len(text) / blocks
+    reach = int(stretch * share / 4)
+    cuts = [0]
+    for block in range(blocks):
+        for edge in (0.5 - share / 2, 0.5 + share / 2):
+            cut = int((block + edge) * stretch)
+            breaks = (text.find(mark, cut, cut + reach) for mark in (END, "\n", " "))
+            cuts.append(next((found + 1 for found in breaks if found >= 0), cut))
+    parts = [text[start:stop] for start, stop in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+    return "".join(parts[::2]), "".join(parts[1::2])

@@ -1,0 +1,1 @@
+"""Use a trained model: one step at a time, sampling, beam search and scoring."""

@@ -1,0 +1,1 @@
+"""The recurrent network, the counting baseline and the checkpoint file."""

@@ -1,0 +1,243 @@
+"""Every setting, declared once. Flags, form fields, checks and checkpoint metadata come from here.
+
+A user's *choices* are a plain dict that names only what they changed. A recipe is such a dict too.
+"""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, Self
+
+from textgen.messages import TextgenError
+
+CELLS = ("rnn", "lstm", "gru")
+Choices = Mapping[str, Any]
+
+
+def setting(default: Any, help: str, allowed: tuple[Any, ...] = (), **marks: bool) -> Any:
+    """Declare a setting. `allowed` is (lowest, highest) for a number and the options for a word.
+
+    Marks: `auto`, chosen for the corpus unless given; `per_cell`, may differ between cells.
+    """
+    return field(default=default, metadata={"help": help, "allowed": allowed, **marks})
+
+
+@dataclass(frozen=True)
+class Group:
+    """Settings that belong together and check themselves."""
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            object.__setattr__(self, each.name, checked(each, getattr(self, each.name)))
+
+    @classmethod
+    def pick(cls, choices: Choices, cell: str = "") -> Self:
+        """Build the group from those of `choices` that are its own, as they apply to `cell`."""
+        values = {}
+        for each in fields(cls):
+            value = choices.get(each.name)
+            if isinstance(value, Mapping):
+                value = value.get(cell)
+            if value is not None:
+                values[each.name] = value
+        return cls(**values)
+
+
+@dataclass(frozen=True)
+class Reading(Group):
+    """How files become tokens."""
+
+    tokens: str = setting("char", "How text is split", ("char", "word", "whitespace"), auto=True)
+    lines: bool = setting(False, "Each line is a document", auto=True)
+    lower: bool = setting(False, "Lower-case the text", auto=True)
+    clean: bool = setting(False, "Remove HTML debris from news text", auto=True)
+    column: str = setting("", "The column that holds a table's text", auto=True)
+    encoding: str = setting("", "The files' encoding", auto=True)
+    vocab_size: int = setting(20_000, "Vocabulary cap (0: none)", (0, 2_000_000), auto=True)
+    min_count: int = setting(1, "Rarer tokens become unknown", (1, 1_000_000))
+    min_document: int = setting(0, "Train only on documents of this many tokens", (0, 1_000_000))
+
+
+@dataclass(frozen=True)
+class Shape(Group):
+    """The size of a network."""
+
+    embedding: int = setting(64, "Embedding size", (1, 4096), auto=True)
+    hidden: int = setting(256, "Hidden size", (1, 4096), auto=True, per_cell=True)
+    layers: int = setting(1, "Recurrent layers", (1, 8))
+    tie: bool = setting(False, "Tie the output layer to the embedding", auto=True)
+
+
+@dataclass(frozen=True)
+class Learning(Group):
+    """How one cell learns."""
+
+    optimizer: str = setting("soap", "Optimiser", ("soap", "adam"))
+    rate: float = setting(0.005, "Learning rate", (1e-7, 1000), auto=True, per_cell=True)
+    schedule: str = setting("decay", "Rate schedule", ("decay", "constant", "plateau"))
+    beta2: float = setting(0.99, "Adam's memory of squared gradients", (0.5, 0.9999), auto=True)
+    clip: float = setting(1.0, "Gradient clipping (0: none)", (0, 1000))
+    weight_decay: float = setting(0.0, "Weight decay", (0, 10), auto=True, per_cell=True)
+    dropout: float = setting(0.0, "Dropout", (0, 0.9), auto=True, per_cell=True)
+    weight_drop: float = setting(0.0, "Recurrent weight dropout", (0, 0.9), auto=True, per_cell=True)
+    orthogonal: bool = setting(False, "Start with orthogonal recurrent weights")
+    negatives: int = setting(0, "Sampled softmax size (0: full softmax)", (0, 65_536), auto=True)
+
+
+@dataclass(frozen=True)
+class Course(Group):
+    """What all the cells of a race share. The first budget to run out ends the run."""
+
+    seconds: float = setting(0.0, "Time budget in seconds", (0, 1e7))
+    steps: int = setting(0, "Budget in steps", (0, 10**9))
+    epochs: float = setting(0.0, "Budget in epochs", (0, 1e6))
+    batch: int = setting(32, "Windows per step", (1, 4096), auto=True)
+    window: int = setting(32, "Tokens per window", (1, 2048), auto=True)
+    order: str = setting("carried", "Order of the windows", ("carried", "shuffled", "unshuffled"))
+    targets: str = setting("all", "Positions that give a loss", ("all", "last"))
+    seed: int = setting(0, "Random seed", (0, 2**32 - 1))
+    check_every: int = setting(0, "Steps between held-out checks", (0, 10**9), auto=True)
+    sample_every: int = setting(0, "Steps between samples (0: at each check)", (0, 10**9))
+    sample_length: int = setting(80, "Tokens per sample (0: none)", (0, 1000), auto=True)
+    epoch_reports: bool = setting(False, "Score all held-out text after each epoch")
+    epoch_checkpoints: bool = setting(False, "Keep a checkpoint of each epoch")
+    device: str = setting("auto", "Device: auto, cpu, cuda or cuda:N")
+    precision: str = setting("auto", "Arithmetic (auto: bf16 where it is fast)", ("auto", "fp32"))
+    half: bool = setting(False, "Store the weights as fp16")
+
+
+@dataclass(frozen=True)
+class Sampling(Group):
+    """How text is drawn from a model."""
+
+    temperature: float = setting(0.8, "Temperature", (0, 100))
+    top_k: int = setting(0, "Top-k (0: all)", (0, 2_000_000))
+    top_p: float = setting(1.0, "Top-p (1: all)", (1e-9, 1))
+    length: int = setting(100, "Length in tokens", (0, 10_000_000))
+    seed: int = setting(-1, "Seed (-1: random)", (-1, 2**63 - 1))
+
+
+@dataclass(frozen=True)
+class Search(Group):
+    """How beam search looks for the likeliest continuations."""
+
+    width: int = setting(5, "Beam width", (1, 4096))
+    length: int = setting(25, "Longest beam, in tokens", (1, 10_000))
+    normalise: bool = setting(False, "Rank beams by log-probability per token")
+
+
+TRAINING_GROUPS = (Reading, Shape, Learning, Course)
+TRAINING_FIELDS = {each.name: each for group in TRAINING_GROUPS for each in fields(group)}
+
+# What the classic tutorials share: plain Adam at a fixed rate, and the whole softmax.
+_CLASSIC: Choices = {
+    "optimizer": "adam", "rate": 0.001, "beta2": 0.999, "schedule": "constant", "clip": 0, "tie": False,
+    "weight_decay": 0, "dropout": 0, "weight_drop": 0, "negatives": 0,
+}  # fmt: skip
+RECIPES: dict[str, Choices] = {
+    "fast": {},  # everything follows from the corpus and the budget: see training/plan.py
+    "news-lab": {
+        **_CLASSIC, "tokens": "whitespace", "lower": True, "vocab_size": 0,
+        "embedding": 128, "hidden": 512, "layers": 2,
+        "batch": 32, "window": 100, "order": "shuffled", "epochs": 20, "sample_length": 100,
+    },
+    "tang-poems": {
+        **_CLASSIC, "cells": ("gru",), "tokens": "char", "vocab_size": 10_000,
+        "embedding": 512, "hidden": 512, "layers": 2, "dropout": 0.5, "clip": 5,
+        "batch": 128, "window": 20, "order": "shuffled", "epochs": 20,
+        "epoch_reports": True, "sample_length": 30,
+    },
+    "one-paragraph": {
+        **_CLASSIC, "cells": ("gru",), "tokens": "char",
+        # 40 wide: two directions of 20, fed one character at a time, are two forward GRUs.
+        "embedding": 10, "hidden": 40, "rate": 0.005,
+        "batch": 1, "window": 4, "steps": 5000, "seed": 123,
+        "sample_every": 1000, "sample_length": 32,
+    },
+    "sentences": {
+        **_CLASSIC, "cells": ("lstm", "gru"), "tokens": "whitespace", "lines": True,
+        "vocab_size": 51_200, "embedding": 256, "hidden": 256, "layers": 2,
+        "batch": 32, "window": 32, "epochs": 20, "epoch_reports": True, "epoch_checkpoints": True,
+    },
+    "text8": {
+        **_CLASSIC, "cells": ("lstm",), "tokens": "whitespace", "vocab_size": 50_000,
+        "embedding": 1000, "hidden": 500, "dropout": 0.5, "rate": 0.01, "schedule": "plateau",
+        "clip": 1, "batch": 32, "window": 50, "epochs": 2, "seed": 53113,
+    },
+}  # fmt: skip
+
+
+def checked(declared: Field[Any], value: Any) -> Any:
+    """Return `value` as the setting's type, or say what the setting accepts."""
+    name, kind, allowed = declared.name, declared.type, declared.metadata["allowed"]
+    if kind in (int, float):
+        low, high = allowed
+        try:
+            number = value if isinstance(value, int) else float(value)
+            if low <= number <= high and (kind is float or number == int(number)):
+                return float(number) if kind is float else int(number)
+        except (TypeError, ValueError):
+            pass
+        if kind is int:
+            raise TextgenError(
+                "{name} must be a whole number from {low:,} to {high:,}, not {value!r:.40}.",
+                name=name, low=low, high=high, value=value,
+            )  # fmt: skip
+        raise TextgenError(
+            "{name} must be a number from {low:g} to {high:g}, not {value!r:.40}.",
+            name=name, low=low, high=high, value=value,
+        )  # fmt: skip
+    if allowed or kind is bool:
+        return one_of(name, value, allowed or (True, False))
+    if not isinstance(value, str):
+        raise TextgenError("{name} must be text, not {value!r:.40}.", name=name, value=value)
+    return value
+
+
+def one_of(name: str, value: Any, options: tuple[Any, ...]) -> Any:
+    if value not in options:
+        raise TextgenError(
+            "{name} must be one of {options}, not {value!r:.40}.",
+            name=name, options=", ".join(map(str, options)), value=value,
+        )  # fmt: skip
+    return value
+
+
+def resolve(choices: Choices) -> dict[str, Any]:
+    """Check a user's training choices and lay them over their recipe."""
+    given = {name: value for name, value in choices.items() if value is not None and value != ""}
+    recipe = dict(RECIPES[one_of("recipe", given.setdefault("recipe", "fast"), tuple(RECIPES))])
+    for name, value in given.items():
+        if name == "cells":
+            given[name] = _cells(value)
+        elif name in TRAINING_FIELDS:
+            given[name] = _value(TRAINING_FIELDS[name], value)
+        elif name != "recipe":
+            near = difflib.get_close_matches(name, TRAINING_FIELDS, n=1, cutoff=0)[0]
+            raise TextgenError("There is no setting {name!r}. Is it {near}?", name=name, near=near)
+    budgets = [given[name] for name in ("seconds", "steps", "epochs") if name in given]
+    if budgets and not any(budgets):
+        raise TextgenError("The budget is zero. Give seconds, steps or epochs above zero.")
+    if "steps" in given or "epochs" in given:  # seconds only cut a recipe short
+        recipe.pop("steps", None)
+        recipe.pop("epochs", None)
+    return {**recipe, **given}
+
+
+def _cells(value: Any) -> tuple[str, ...]:
+    names = value.lower().replace(",", " ").split() if isinstance(value, str) else value
+    if not names:
+        raise TextgenError("Choose at least one cell: rnn, lstm or gru.")
+    chosen = {one_of("cells", name, CELLS) for name in names}
+    return tuple(cell for cell in CELLS if cell in chosen)
+
+
+def _value(declared: Field[Any], value: Any) -> Any:
+    """Check one value. A per-cell one may be a dict, or text such as `rnn=512,lstm=256`."""
+    if declared.metadata.get("per_cell"):
+        if isinstance(value, str) and "=" in value:
+            pairs = (part.partition("=") for part in value.lower().split(","))
+            value = {cell.strip(): number for cell, _, number in pairs}
+        if isinstance(value, Mapping):
+            return {one_of("cells", c, CELLS): checked(declared, v) for c, v in value.items()}
+    return checked(declared, value)

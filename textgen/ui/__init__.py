@@ -1,0 +1,1 @@
+"""The web page. Nothing else imports Gradio."""

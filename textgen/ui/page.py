@@ -1,0 +1,81 @@
+"""Assemble the page, once in each language, and the two HTTP endpoints."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from textgen.messages import TextgenError
+from textgen.service.studio import Studio, Waiting
+from textgen.settings import Sampling
+from textgen.ui.generate_tab import GenerateTab
+from textgen.ui.markup import tag
+from textgen.ui.parts import Page, panel
+from textgen.ui.perplexity_tab import PerplexityTab
+from textgen.ui.train_tab import TrainTab
+from textgen.ui.words import Words
+
+_ANYONE = "api"  # owns nothing, so it sees the shipped and the published models
+
+
+def build(studio: Studio, uploads: Path) -> gr.Blocks:
+    with gr.Blocks(title="textgen", analytics_enabled=False, fill_width=True, delete_cache=(300, 600)) as blocks:
+        _page(blocks, studio, Words("en"), uploads)
+        _endpoints(studio)
+    return blocks.queue(api_open=False, default_concurrency_limit=None, max_size=2000)
+
+
+def _page(blocks: gr.Blocks, studio: Studio, t: Words, uploads: Path) -> None:
+    # The secret is public. It is fixed only so that the token outlives a restart.
+    token = gr.BrowserState("", storage_key="textgen", secret="textgen")
+    admitted = gr.Textbox(visible="hidden")
+    with gr.Tabs() as tabs:
+        page = Page(studio, t, uploads, token, tabs)
+        with gr.Tab(t("Generate"), id="generate"):
+            generate = GenerateTab(page)
+        with gr.Tab(t("Train"), id="train") as train_tab:
+            train = TrainTab(page)
+        with gr.Tab(t("Perplexity"), id="perplexity"):
+            perplexity = PerplexityTab(page)
+
+    def admit(known: object, key: object) -> tuple[str, str]:
+        return studio.identities.admit(known, str(key)), "yes"
+
+    blocks.load(admit, [token, admitted], [token, admitted], js="(token) => [token, textgen.hostKey()]", api_visibility="private", show_progress="hidden")
+    generate.wire()
+    train.wire(admitted.change, train_tab.select)
+    perplexity.wire()
+    for lane, button in enumerate(generate.score_buttons):
+        moved = button.click(
+            None, [generate.models, generate.overrides[lane], generate.columns[lane]], [perplexity.models, perplexity.text, tabs],
+            js="(set, own, card) => [own || set, textgen.textOf(card), {__type__: 'update', selected: 'perplexity'}]",
+        )  # fmt: skip
+        page.on([moved.then], perplexity.score, perplexity.inputs, perplexity.outputs, perplexity.result)
+
+
+def _endpoints(studio: Studio) -> None:
+    async def generate(
+        models: str = "ag-news", prompt: str = "", temperature: float = Sampling.temperature,
+        length: int = Sampling.length, seed: int = Sampling.seed,
+    ) -> AsyncIterator[dict[str, str]]:  # fmt: skip
+        """Continue a prompt with a model set, or one of its cells. Streams {cell: text}."""
+        try:
+            settings = Sampling.pick({"temperature": temperature, "length": length, "seed": seed})
+            async for texts in studio.generate(_ANYONE, [(models, settings)], str(prompt or "")):
+                yield {model.cell: text.text for model, _, text in texts}
+        except TextgenError as error:
+            raise gr.Error(str(error), print_exception=False) from None
+
+    async def perplexity(models: str = "ag-news", text: str = "", request: gr.Request = None) -> list[dict[str, Any]]:  # type: ignore[assignment]
+        """Score a text with a model set, or one of its cells."""
+        try:
+            async for result in studio.score(f"{_ANYONE} {request.session_hash}", models, str(text or "")):
+                if not isinstance(result, Waiting):
+                    figures = [score.figures() for _, score in result]
+        except TextgenError as error:
+            raise gr.Error(str(error), print_exception=False) from None
+        return figures
+
+    gr.api(generate, api_name="generate")
+    gr.api(perplexity, api_name="perplexity")

@@ -1,0 +1,22 @@
+"""The page's strings. The English text is the key; each other language has a table in `static/`."""
+
+import json
+from pathlib import Path
+
+from textgen.messages import Message
+
+STATIC = Path(__file__).parent / "static"
+
+
+class Words:
+    """`t("Step {step:,}", step=3)` gives the text in this page's language."""
+
+    def __init__(self, language: str) -> None:
+        self.language = language
+        self._table: dict[str, str] = {} if language == "en" else json.loads((STATIC / f"{language}.json").read_bytes())
+
+    def __call__(self, text: str | Message, /, **values: object) -> str:
+        if isinstance(text, Message):
+            text, values = text.template, text.values
+        filled = {name: self(value) if isinstance(value, Message) else value for name, value in values.items()}
+        return self._table.get(text, text).format(**filled)
