@@ -21,7 +21,9 @@ class Server:
 
     def start(self):
         command = [*self.command, "--no-browser", "--port", str(self.port)]
-        self.process = subprocess.Popen(command, env=self.environment, cwd=self.cwd, stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(
+            command, env=self.environment, cwd=self.cwd, stdout=subprocess.PIPE, text=True
+        )
         for line in self.process.stdout:
             if found := re.search(r"http\S+#key=\w+", line):
                 self.host_url = found[0]

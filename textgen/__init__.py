@@ -10,7 +10,12 @@ if TYPE_CHECKING:
     from textgen.models.catalog import load
 
 __all__ = ["Text", "TextgenError", "beam", "generate", "load", "load_corpus", "perplexity", "stream", "train"]
-_HOMES = {"Text": "data.corpus", "load_corpus": "data.corpus", "TextgenError": "messages", "load": "models.catalog"}
+_HOMES = {
+    "Text": "data.corpus",
+    "load_corpus": "data.corpus",
+    "TextgenError": "messages",
+    "load": "models.catalog",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -54,9 +54,13 @@ def train(
     else:
         existing = checkpoints_in(folder.path) if folder else []
         if resume and (existing or not folder):
-            raise TextgenError("{name} holds no run to resume. To train its models further, use --from.", name=out)
+            raise TextgenError(
+                "{name} holds no run to resume. To train its models further, use --from.", name=out
+            )
         if existing and not overwrite:
-            raise TextgenError("{name} already holds models. Use another folder, --resume or --overwrite.", name=out)
+            raise TextgenError(
+                "{name} already holds models. Use another folder, --resume or --overwrite.", name=out
+            )
         earlier = _models(start_from)
         race = Race(*prepare(read, choices, earlier), earlier)
     if folder:

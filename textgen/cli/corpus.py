@@ -28,11 +28,18 @@ def corpus(corpus: list[str], json: bool, baselines: bool, **options: Any) -> No
         print(f"{name:<11} {summary[name]:{',' if isinstance(summary[name], int) else ''}}")
     unknown = summary["unknown_rate"]
     print()
-    print_table([{"split": s, "tokens": n, "unknown": f"{unknown[s]:.2%}"} for s, n in summary["splits"].items()])
+    print_table(
+        [{"split": s, "tokens": n, "unknown": f"{unknown[s]:.2%}"} for s, n in summary["splits"].items()]
+    )
     print()
     print_table([{**each, "token": repr(each["token"])} for each in summary["top"]])
     print()
-    print_table([{"": row} | {str(i): repr(each["token"]) for i, each in enumerate(summary[row])} for row in ("inputs", "targets")])
+    print_table(
+        [
+            {"": row} | {str(i): repr(each["token"]) for i, each in enumerate(summary[row])}
+            for row in ("inputs", "targets")
+        ]
+    )
     if summary.get("baselines"):
         print()
         print_table(summary["baselines"])

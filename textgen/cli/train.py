@@ -26,7 +26,9 @@ class Reporter:
             self.bar = self.begin(race)
         cell, data = event.cell, event.data
         if event.kind == "progress":
-            self.bar.set_postfix_str(f"step {data['step']:,}  " + "  ".join(self.losses.values()), refresh=False)
+            self.bar.set_postfix_str(
+                f"step {data['step']:,}  " + "  ".join(self.losses.values()), refresh=False
+            )
             self.bar.update(data["share"] - self.bar.n)
         elif event.kind == "check" or (event.kind == "train" and not race.samples):
             self.losses[cell] = f"{cell} {data['loss']:.3f}"
@@ -69,7 +71,9 @@ class Reporter:
 def train(corpus: list[str], json: bool, start_from: str | None, **options: Any) -> int:
     reporter, interrupt = Reporter(), signal.getsignal(signal.SIGINT)
     try:
-        trained = api.train(corpus, start_from=start_from or (), watch=reporter, progress=DownloadBar(), **options)
+        trained = api.train(
+            corpus, start_from=start_from or (), watch=reporter, progress=DownloadBar(), **options
+        )
     finally:
         signal.signal(signal.SIGINT, interrupt)
     if trained.save_error:
@@ -77,7 +81,15 @@ def train(corpus: list[str], json: bool, start_from: str | None, **options: Any)
     if json:
         print_json(trained.results)
     else:
-        columns = ["cell", "steps", "tokens_seen", "seconds", "valid_loss", "valid_perplexity", "test_perplexity"]
+        columns = [
+            "cell",
+            "steps",
+            "tokens_seen",
+            "seconds",
+            "valid_loss",
+            "valid_perplexity",
+            "test_perplexity",
+        ]
         print_table(trained.results, [*columns, "path"])
     if reporter.stopped:
         note("Stopped and saved. Add --resume to go on.")

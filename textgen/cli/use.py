@@ -18,7 +18,9 @@ from textgen.settings import Sampling, Search
 from textgen.storage import write_atomically
 
 
-def generate(model: list[str], prompt: str, samples: int, interactive: bool, json: bool, **options: Any) -> None:
+def generate(
+    model: list[str], prompt: str, samples: int, interactive: bool, json: bool, **options: Any
+) -> None:
     settings = asdict(Sampling.pick(options))
     if samples < 1:
         raise TextgenError("--samples must be 1 or more.")
@@ -32,7 +34,9 @@ def generate(model: list[str], prompt: str, samples: int, interactive: bool, jso
                     note(f"Unknown to {each.name}: {' '.join(map(repr, text.unknown))}")
                 if json:
                     text.advance()
-                    rows.append({key: getattr(text, key) for key in ("model", "text", "tokens", "seconds", "unknown")})
+                    rows.append(
+                        {key: getattr(text, key) for key in ("model", "text", "tokens", "seconds", "unknown")}
+                    )
                     continue
                 print(f"[{each.name}]\n" * (len(models) * samples > 1) + typed, end="")
                 while piece := text.advance(64):
@@ -44,14 +48,21 @@ def generate(model: list[str], prompt: str, samples: int, interactive: bool, jso
 
 def _prompts() -> Iterator[str]:
     note("Type a prompt and press Enter. End with Ctrl-D (Ctrl-Z on Windows).")
-    while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.readline()):  # type: ignore[func-returns-value]
+    while True:
+        print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            return
         yield line.rstrip("\n")
 
 
-def beam(model: str, prompt: str, prompts: str | None, out: str | None, encoding: str | None, **options: Any) -> None:
+def beam(
+    model: str, prompt: str, prompts: str | None, out: str | None, encoding: str | None, **options: Any
+) -> None:
     settings, chosen = asdict(Search.pick(options)), api.one_model(model)
     typed = read_lines(Path(prompts), encoding or "") if prompts else [prompt]
-    result = "".join(result_lines(i, each, api.beam(chosen, each, **settings)) for i, each in enumerate(typed))
+    result = "".join(
+        result_lines(i, each, api.beam(chosen, each, **settings)) for i, each in enumerate(typed)
+    )
     if out:
         write_atomically(Path(out), result.encode())
     else:

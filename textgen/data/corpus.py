@@ -131,7 +131,9 @@ def load_corpus(
     if (unknown := float(np.mean(train == UNK))) > 0.1:
         notes.append(Message("{share:.0%} of the training tokens are outside the vocabulary.", share=unknown))
     held_out = {
-        split: Tally(texts[split], tokenizer).ids(vocabulary) for split in ("valid", "test") if texts.get(split)
+        split: Tally(texts[split], tokenizer).ids(vocabulary)
+        for split in ("valid", "test")
+        if texts.get(split)
     }
     name = ", ".join("text" if isinstance(p, Text) else Path(p).name for p in places[:3])
     return Corpus(name, tokenizer, vocabulary, train, held_out, characters, encoding, preview, notes)
@@ -141,7 +143,9 @@ def _read(place: Place, reading: Reading, progress: download.Progress | None) ->
     if isinstance(place, Text):
         return {"train": files.read_text(place.text, reading.lines)}
     if isinstance(place, str) and place.startswith("hf:"):
-        return {split: files.read_table(table, reading) for split, table in download.hub_tables(place).items()}
+        return {
+            split: files.read_table(table, reading) for split, table in download.hub_tables(place).items()
+        }
     if isinstance(place, str) and place in NAMED:
         if not NAMED[place].files:
             return {"train": files.read_text(built_in_text(place), reading.lines)}

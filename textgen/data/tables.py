@@ -163,8 +163,8 @@ def _find_header(rows: list[list[str]], width: int, names: set[str]) -> int | No
     """The row that names a known column, or else a top row of labels unlike the cells below."""
     top = _count_titles(rows, width)
     for i, row in enumerate(rows[: 10 if width == 1 else top + 3]):
-        labels = all(len(cell) <= 40 and (_is_text(cell) or not cell.strip()) for cell in row)
-        if i >= top and labels and names & {_key(cell) for cell in row}:
+        short = all(len(cell) <= 40 and (_is_text(cell) or not cell.strip()) for cell in row)
+        if i >= top and short and names & {_key(cell) for cell in row}:
             return i
     labels = [cell.strip() for cell in rows[top]] if len(rows) > top + 1 else []
     if not labels or any(len(label) > 40 or (label and not _is_text(label)) for label in labels):

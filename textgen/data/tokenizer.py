@@ -43,16 +43,14 @@ class Tokenizer:
 
     def spaced(self, tokens: Iterable[str], after: Iterable[str] = ()) -> Iterator[str]:
         """Yield each token as it prints, with any space before it, when it follows `after`."""
-        context = list(after)
+        context, words = list(after), self.kind == "word"
         quoted = context.count('"') % 2 == 1
         before, last = (["", END] + context)[-2:]
         for token in tokens:
             if token == END:
                 quoted = False
                 yield "\n"
-            elif self.kind == "char" or last == END:
-                yield token
-            elif self.kind == "word" and _touches(before, last, token, quoted):
+            elif self.kind == "char" or last == END or (words and _touches(before, last, token, quoted)):
                 yield token
             else:
                 yield " " + token
@@ -93,7 +91,8 @@ def as_documents(documents: Iterable[str]) -> str:
 
 
 def lines_as_documents(text: str) -> str:
-    parts, unfinished = [], []
+    parts: list[str] = []
+    unfinished: list[str] = []
     for piece in pieces(text):
         lines, newline, rest = piece.rpartition("\n")
         if newline:
@@ -104,7 +103,10 @@ def lines_as_documents(text: str) -> str:
 
 
 # In AG News a space has replaced the "&" of most entities: "last week #39;s record".
-_BROKEN_ENTITY = re.compile(r"(?:[ &]|(?=#)|(?<![^\0]))(?:amp;)*(#\d{2,5}|#x[0-9a-fA-F]{2,4}|quot|amp|lt|gt|nbsp|hellip|[lr][sd]quo|[mn]dash);")
+_BROKEN_ENTITY = re.compile(
+    r"(?:[ &]|(?=#)|(?<![^\0]))(?:amp;)*"
+    r"(#\d{2,5}|#x[0-9a-fA-F]{2,4}|quot|amp|lt|gt|nbsp|hellip|[lr][sd]quo|[mn]dash);"
+)
 _TICKER = re.compile(r'<a href="[^"\0]{0,200}fullquote[^>\0]{0,200}>[^<\0]{0,20}</a>', re.I)
 _ADVERT = re.compile(r"<p>advertisement</p>[^\0]*", re.I)
 _TAG = re.compile(r"<b>\.\.\.</b>|</?[a-z][^<>\0]{0,500}(?:>|(?=\0))|https?://[^\s\0]+", re.I)

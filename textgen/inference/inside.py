@@ -57,7 +57,10 @@ def gate_openings(model: Model, ids: Ids) -> dict[str, list[float]]:
     for token in ids.tolist():
         stepper.step([token], state, gates)
     size, top = model.network.shape.hidden, gates[len(state) - 1 :: len(state)]
-    return {name: [float(g[0, i * size : (i + 1) * size].mean()) for g in top] for i, name in GATES[model.cell].items()}
+    return {
+        name: [float(g[0, i * size : (i + 1) * size].mean()) for g in top]
+        for i, name in GATES[model.cell].items()
+    }
 
 
 def repetition(tokens: list[str], span: int = 4) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from textgen.data.vocabulary import BOS, EOS
 from textgen.inference.prompt import feed
 from textgen.inference.quantised import QuantisedOutput
+from textgen.inference.scoring import overflowed
 from textgen.inference.step import Array, Stepper
 from textgen.models.checkpoint import Model
 from textgen.models.hardware import has_fast_int8
@@ -23,9 +24,11 @@ _BLOCK = 128
 def weigh(logits: Array, temperature: float, top_k: int) -> Array:
     """Each token's weight in the draw. The markers before <eos> get none."""
     logits[:EOS] = -np.inf
+    if not math.isfinite(highest := logits.max()):
+        raise overflowed()
     if temperature < 1e-6:
         return (np.arange(len(logits)) == logits.argmax()).astype(np.float32)
-    logits -= logits.max()  # so that exp cannot overflow
+    logits -= highest  # so that exp cannot overflow
     if 0 < top_k < len(logits):
         logits[logits < np.partition(logits, -top_k)[-top_k]] = -np.inf
     logits *= 1 / temperature
@@ -134,4 +137,6 @@ def start(model: Model, typed: str, sampling: Sampling, decoder: Decoder | None 
     pieces = model.tokenizer.spaced(map(model.vocabulary.spell, spelt), after=prompt.tokens)
     if model.tokenizer.kind != "char" and typed[-1:].isspace():  # the space has been typed already
         pieces = itertools.chain((piece.lstrip(" ") for piece in itertools.islice(pieces, 1)), pieces)
-    return Generation(model.name, prompt.unknown, zip(ids, pieces, strict=True), seconds=time.perf_counter() - started)
+    return Generation(
+        model.name, prompt.unknown, zip(ids, pieces, strict=True), seconds=time.perf_counter() - started
+    )

@@ -79,7 +79,9 @@ def losses_of(network: Network, features: Tensor, targets: Tensor) -> Tensor:
     return losses
 
 
-def token_losses(network: Network, ids: Ids, tick: Callable[[float], None] | None = None) -> NDArray[np.float32]:
+def token_losses(
+    network: Network, ids: Ids, tick: Callable[[float], None] | None = None
+) -> NDArray[np.float32]:
     """The loss of each token of a text. `tick` is told the share done, and may raise to stop."""
     text = torch.from_numpy(np.append(BOS, ids)).to(network.embedding.weight.device)
     losses, done = np.empty(len(ids), np.float32), 0
@@ -90,6 +92,10 @@ def token_losses(network: Network, ids: Ids, tick: Callable[[float], None] | Non
             if tick:
                 tick(done / len(ids))
     return losses
+
+
+def overflowed() -> TextgenError:
+    return TextgenError("This model's numbers overflow. Train it again with a lower rate.")
 
 
 def perplexity_of(loss: float) -> float:
@@ -148,6 +154,8 @@ def score(model: Model, text: str, tick: Callable[[float], None] | None = None) 
     ids = np.concatenate(parts)
     losses = token_losses(model.network, ids, tick)
     nats = float(losses.sum(dtype=float))
+    if not math.isfinite(nats):
+        raise overflowed()
     bits = nats / math.log(2) + 8 * len("".join(unknown).encode())
     loss = nats / len(ids)
     return Score(

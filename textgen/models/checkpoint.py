@@ -113,7 +113,8 @@ def _checked_shapes(file: Any, header: dict[str, Any]) -> dict[str, tuple[int, .
         or not 0 < len(set(words)) == len(words)
         or not all(word.encode() and END not in word for word in words)
         or not isinstance(header["record"], dict)
-        or shapes != weight_shapes(one_of("cell", header["cell"], CELLS), len(tokens), Shape(**header["shape"]))
+        or shapes
+        != weight_shapes(one_of("cell", header["cell"], CELLS), len(tokens), Shape(**header["shape"]))
     ):
         raise ValueError("the header does not match the tensors")
     return shapes

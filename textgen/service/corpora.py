@@ -29,6 +29,8 @@ class Corpora:
 
     def add_upload(self, owner: str, files: Sequence[tuple[str, Path]]) -> Item:
         """Store uploaded files, each given with its original name, as one corpus."""
+        if not files:
+            raise TextgenError("The upload did not arrive. Try again.")
         size = sum(path.stat().st_size for _, path in files)
         limits.check(Message("The upload's size in MB"), size / 10**6, limits.UPLOAD_MB)
         self.shelf.make_room(owner, size)
@@ -52,7 +54,11 @@ class Corpora:
     def title(self, owner: str, request: dict[str, Any]) -> str:
         if request["corpus"] == PASTED:
             return " ".join(request["text"][:200].split())[:24] + "…"
-        return request["corpus"] if request["corpus"] in NAMED else self.shelf.get(owner, request["corpus"]).title
+        return (
+            request["corpus"]
+            if request["corpus"] in NAMED
+            else self.shelf.get(owner, request["corpus"]).title
+        )
 
     def reader(self, owner: str, request: dict[str, Any], progress: Progress | None = None) -> Reader:
         """Check what a request names, and return the function that will read it."""

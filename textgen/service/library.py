@@ -56,7 +56,9 @@ class Library:
     def cells(self, item: Item) -> list[str]:
         """The cells that an item has models for, found without loading any."""
         in_memory = self.unsaved.get(item.id) or self._recent.get(item.id) or []
-        return [m.cell for m in in_memory] or [p.stem for p in catalog.checkpoints_in(self.shelf.folder(item))]
+        return [m.cell for m in in_memory] or [
+            p.stem for p in catalog.checkpoints_in(self.shelf.folder(item))
+        ]
 
     def keep(self, item: Item, models: list[Model], saved: bool = True) -> None:
         with self._lock:

@@ -4,7 +4,6 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable
 
 from textgen.messages import Message, TextgenError
 from textgen.models import hardware
@@ -58,7 +57,8 @@ class JobQueue:
                     raise TextgenError("You already have a run going or waiting. Stop it, or let it finish.")
                 if len(self._waiting) >= limits.WAITING_RUNS:
                     raise TextgenError(
-                        "{limit} runs are waiting already. Try again in a few minutes.", limit=limits.WAITING_RUNS
+                        "{limit} runs are waiting already. Try again in a few minutes.",
+                        limit=limits.WAITING_RUNS,
                     )
             ahead = sum(other.owner == HOST or job.owner != HOST for other in self._waiting)
             self._waiting.insert(ahead, job)
@@ -76,7 +76,9 @@ class JobQueue:
         jobs = self.jobs()
         ahead = jobs[: jobs.index(job)] if job in jobs else []
         lasting = (min(other.seconds, self._cap(other, jobs[i + 1 :])) for i, other in enumerate(ahead))
-        return len(ahead), sum(max(0, s - other.elapsed()) + 2 for s, other in zip(lasting, ahead, strict=True))
+        return len(ahead), sum(
+            max(0, s - other.elapsed()) + 2 for s, other in zip(lasting, ahead, strict=True)
+        )
 
     def close(self, patience: float) -> None:
         """Stop every job, and give the running one a moment to save."""
@@ -130,4 +132,6 @@ def explain(error: Exception) -> Message:
     if isinstance(error, MemoryError) or "memory" in str(error):  # torch raises a RuntimeError
         return Message("The server ran out of memory. Use a smaller model or batch.")
     logging.getLogger("textgen").error("A request failed", exc_info=error)
-    return Message("That failed unexpectedly ({kind}). The server's log has the details.", kind=type(error).__name__)
+    return Message(
+        "That failed unexpectedly ({kind}). The server's log has the details.", kind=type(error).__name__
+    )

@@ -27,7 +27,9 @@ class TrainingJob(Job):
     def __init__(self, item: Item, library: Library, corpora: Corpora, give_way: Callable[[], None]) -> None:
         course = Course.pick(resolve(item.request["choices"]))
         open_ended = course.steps or course.epochs
-        super().__init__(item.owner, course.seconds or (limits.ALONE_SECONDS if open_ended else DEFAULT_SECONDS))
+        super().__init__(
+            item.owner, course.seconds or (limits.ALONE_SECONDS if open_ended else DEFAULT_SECONDS)
+        )
         self.item, self.library, self.give_way = item, library, give_way
         self.read = corpora.reader(item.owner, item.request, self._downloading)
         self.race: Race | None = None
@@ -61,7 +63,10 @@ class TrainingJob(Job):
             counting.join()
         item.finished = bool(race.exact) or (race.finished and not race.corpus.held_out)
         if folder.error:
-            self.notes += [folder.error.message, Message("The models are usable now. Download them to keep them.")]
+            self.notes += [
+                folder.error.message,
+                Message("The models are usable now. Download them to keep them."),
+            ]
         with contextlib.suppress(OSError, TextgenError):
             library.shelf.save(item)
             if item.finished:
@@ -85,7 +90,9 @@ class TrainingJob(Job):
             raise too_large(needed, limits.RUN_GB * 1e9)
         self.seconds = plan.course.seconds or plan.estimated_seconds(corpus)
         weights = sum(4 * count_parameters(cell, vocabulary, shape)[1] for cell, shape in plan.shapes.items())
-        epochs = plan.course.epochs or plan.course.steps * plan.course.batch * plan.course.window / len(corpus.train)
+        epochs = plan.course.epochs or plan.course.steps * plan.course.batch * plan.course.window / len(
+            corpus.train
+        )
         if plan.course.epoch_checkpoints and not epochs and self.owner != HOST:
             raise TextgenError("To keep a checkpoint of each epoch, give a budget in epochs.")
         # The models, four times as much for resuming, and any copies by epoch.
@@ -96,7 +103,9 @@ class TrainingJob(Job):
         """Score the counting baselines on the very tokens that the plotted checks use."""
         if "valid" in race.positions and not self.item.baselines:
             losses = baseline_losses(race.corpus, "valid")
-            self.item.baselines = {name: float(each[race.positions["valid"]].mean()) for name, each in losses.items()}
+            self.item.baselines = {
+                name: float(each[race.positions["valid"]].mean()) for name, each in losses.items()
+            }
 
     def _downloading(self, done: int, _: int) -> None:
         self.downloaded = done

@@ -72,7 +72,10 @@ class Shelf:
 
     def by_link(self, link: str) -> Item | None:
         with self._lock:
-            return next((i for i in self._items.values() if secrets.compare_digest(i.link.encode(), link.encode())), None)
+            return next(
+                (i for i in self._items.values() if secrets.compare_digest(i.link.encode(), link.encode())),
+                None,
+            )
 
     def remove(self, item: Item) -> None:
         with self._lock:
@@ -92,7 +95,8 @@ class Shelf:
             excess = sum(sizes.values()) + size - quota
             if excess > sum(sizes[item.id] for item in spare):
                 raise TextgenError(
-                    "This needs {size:,} MB of disk, and visitors share {limit:,} MB. Use a smaller model or file.",
+                    "This needs {size:,} MB of disk, and visitors share {limit:,} MB. Use a "
+                    "smaller model or file.",
                     size=size // 10**6, limit=limits.DISK_MB,
                 )  # fmt: skip
             for item in spare:

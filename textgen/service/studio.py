@@ -57,7 +57,9 @@ class Studio:
     def resume_run(self, owner: str, run: object) -> Item:
         item = self.shelf.get(owner, run, to_change=True)
         if item.kind != "run" or item.finished or self._in_use(item):
-            raise TextgenError("Only a stopped run can be resumed. To train finished models further, start from them.")
+            raise TextgenError(
+                "Only a stopped run can be resumed. To train finished models further, start from them."
+            )
         self._submit(item)
         return item
 
@@ -127,7 +129,9 @@ class Studio:
             self._remember(owner, scores)
             return scores
 
-        async for result in self.perform(owner, work, quick=not file and len(text) <= limits.QUICK_CHARACTERS):
+        async for result in self.perform(
+            owner, work, quick=not file and len(text) <= limits.QUICK_CHARACTERS
+        ):
             yield result
 
     async def search(
@@ -170,7 +174,9 @@ class Studio:
         future = self.workers.long(owner, lambda: work(tick))
         try:
             waiter = asyncio.wrap_future(future)
-            waiter.add_done_callback(lambda done: done.cancelled() or done.exception())  # if nobody is left to ask
+            waiter.add_done_callback(
+                lambda done: done.cancelled() or done.exception()
+            )  # if nobody is left to ask
             while not (await asyncio.wait([waiter], timeout=0.3))[0]:
                 yield Waiting(self.workers.ahead_of(future), share)
             yield waiter.result()
@@ -212,7 +218,10 @@ class Studio:
     def _in_use(self, item: Item) -> bool:
         for job in self.queue.jobs():
             if isinstance(job, TrainingJob):
-                named = (str(job.item.request.get(key)).partition("/")[0] for key in ("corpus", "start_from", *FILES))
+                named = (
+                    str(job.item.request.get(key)).partition("/")[0]
+                    for key in ("corpus", "start_from", *FILES)
+                )
                 if item.id in (job.item.id, *named):
                     return True
         return False

@@ -37,7 +37,9 @@ class Workers:
             if owner in self._long_jobs:
                 raise TextgenError("Your last long job is still going. Wait for it to finish.")
             if len(self._long_jobs) >= limits.LONG_JOBS:
-                raise TextgenError("{limit} long jobs are waiting. Try again in a minute.", limit=limits.LONG_JOBS)
+                raise TextgenError(
+                    "{limit} long jobs are waiting. Try again in a minute.", limit=limits.LONG_JOBS
+                )
             future = self._long.submit(work)
             self._long_jobs[owner] = future
             return future

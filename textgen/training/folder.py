@@ -16,7 +16,8 @@ from textgen.training.learner import Standing
 from textgen.training.plan import Plan
 from textgen.training.race import Event, Race
 
-FIRST_SAVE, BETWEEN_SAVES = 8.0, 20.0  # seconds; longer if saving is slow
+FIRST_SAVE, BETWEEN_SAVES = 8.0, 20.0  # seconds
+TRAINING_PER_SAVE = 50  # if saving is slow, train this many times as long between saves
 
 
 class RunFolder:
@@ -51,7 +52,7 @@ class RunFolder:
             except TextgenError as error:
                 self.error = error
                 yield Event("unsaved", "", {"message": str(error)})
-            due = time.monotonic() + max(BETWEEN_SAVES, 50 * (time.monotonic() - began))
+            due = time.monotonic() + max(BETWEEN_SAVES, TRAINING_PER_SAVE * (time.monotonic() - began))
 
     def _save_state(self, race: Race, choices: dict[str, Any]) -> None:
         header = {
@@ -82,7 +83,9 @@ class RunFolder:
     def resume(self, state: tuple[dict[str, Tensor], dict[str, Any]], corpus: Corpus, plan: Plan) -> Race:
         tensors, header = state
         if header["fingerprint"] != corpus.fingerprint:
-            raise TextgenError("This is not the text that the run began on. Give the same text, or start anew.")
+            raise TextgenError(
+                "This is not the text that the run began on. Give the same text, or start anew."
+            )
         race = Race(corpus, plan)
         try:
             race.earlier = header["earlier"]

@@ -25,7 +25,11 @@ def prepare(read: Reader, choices: Choices, start_from: Sequence[Model] = ()) ->
     if start_from:
         wanted = resolved["cells"] if choices.get("cells") else CELLS
         start_from = [model for model in start_from if model.cell in wanted]
-        if not start_from or not comparable(start_from) or len({m.cell for m in start_from}) < len(start_from):
+        if (
+            not start_from
+            or not comparable(start_from)
+            or len({m.cell for m in start_from}) < len(start_from)
+        ):
             raise TextgenError("To train further, give one model for each cell, all with one vocabulary.")
         like = start_from[0].tokenizer, start_from[0].vocabulary
     corpus = read(resolved, like=like)

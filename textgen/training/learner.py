@@ -81,7 +81,9 @@ class Learner:
         numbers = range(standing.steps + 1, standing.steps + 1 + len(batches))
         rates = list(map(self.rate, numbers, progress))
         with torch.enable_grad():
-            results = torch.stack(list(map(self.step, batches, numbers, rates))).tolist()  # the only wait for a GPU
+            results = torch.stack(
+                list(map(self.step, batches, numbers, rates))
+            ).tolist()  # the only wait for a GPU
         standing.seconds += clock() - started
 
         too_high = 2 * math.log(self.network.embedding.num_embeddings)
@@ -148,8 +150,11 @@ class Learner:
 
 def why_diverged(reason: str, step: int) -> Message:
     if reason == "not finite":
-        return Message("Diverged at step {step:,}: the loss is not a finite number. Lower the rate.", step=step)
+        return Message(
+            "Diverged at step {step:,}: the loss is not a finite number. Lower the rate.", step=step
+        )
     return Message(
-        "Diverged at step {step:,}: for 20 steps the loss was over twice that of blind guessing. Lower the rate.",
+        "Diverged at step {step:,}: for 20 steps the loss was over twice that of blind guessing. "
+        "Lower the rate.",
         step=step,
     )

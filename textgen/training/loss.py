@@ -11,9 +11,7 @@ from textgen.models.hardware import linear
 _CHUNK = 1 << 22  # logits held at once, unless that is under 256 rows
 
 
-def cross_entropy(
-    features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, counted: Tensor
-) -> Tensor:
+def cross_entropy(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, counted: Tensor) -> Tensor:
     """The mean loss of `features @ weight.T + bias` over the rows that are `counted`."""
     shares = counted / counted.sum().clamp(min=1)
     return _OutputLoss.apply(features, weight.to(features.dtype), bias, targets[:, None], shares)

@@ -58,7 +58,9 @@ class Optimizer:
             amsgrad=False, maximize=False,
         )  # fmt: skip
 
-    def _update_rows(self, tensors: list[Tensor], gradient: Tensor, rows: Tensor, rate: float, shrink: Tensor) -> None:
+    def _update_rows(
+        self, tensors: list[Tensor], gradient: Tensor, rows: Tensor, rate: float, shrink: Tensor
+    ) -> None:
         """Touch only the embedding rows that were used: with no momentum, which would be stale."""
         parts = [tensor.index_select(0, rows) for tensor in tensors]
         self._adam(parts, gradient, 2 * rate, shrink, beta1=0.0)

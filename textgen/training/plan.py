@@ -39,13 +39,19 @@ class Plan:
     def from_dict(cls, stored: dict[str, Any]) -> "Plan":
         shapes = {cell: Shape(**each) for cell, each in stored["shapes"].items()}
         learning = {cell: Learning(**each) for cell, each in stored["learning"].items()}
-        return cls(**stored | {"course": Course(**stored["course"]), "shapes": shapes, "learning": learning})
+        return replace(cls(**stored), course=Course(**stored["course"]), shapes=shapes, learning=learning)
 
     def notes(self) -> list[Message]:
         if not self.asked_batch:
             return []
         used = f"{self.course.batch} x {self.course.window}"
-        return [Message("The text is short, so a batch is {used} tokens, not {asked}.", used=used, asked=self.asked_batch)]
+        return [
+            Message(
+                "The text is short, so a batch is {used} tokens, not {asked}.",
+                used=used,
+                asked=self.asked_batch,
+            )
+        ]
 
     def work_per_token(self, vocabulary: int) -> float:
         """All the cells' multiply-adds for one training token, forward only."""
@@ -60,7 +66,9 @@ class Plan:
         batch = self.course.batch * self.course.window
         steps = _budget_in_tokens(self.course, len(corpus.train)) / batch
         overhead = len(self.shapes) * (4e-4 + 4e-5 * self.course.window)  # calls into torch
-        seconds = steps * (batch * self.work_per_token(len(corpus.vocabulary)) / _speed(self.course) + overhead)
+        seconds = steps * (
+            batch * self.work_per_token(len(corpus.vocabulary)) / _speed(self.course) + overhead
+        )
         return min(seconds, self.course.seconds or math.inf)
 
     def estimated_bytes(self, vocabulary: int) -> int:
@@ -104,15 +112,26 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
     cost = sum(multiply_adds(cell, outputs, shape) for cell, shape in shapes.items())
     tokens = min(most_tokens, (course.seconds or math.inf) * _speed(course) / cost)
     for cell, shape in shapes.items():
-        tuned = _learning(cell, shape, tokens / size if corpus.held_out else 0, size / (course.batch * window))
-        tuned["rate"] /= 4 if start_from else 1
+        rate = RATE[cell][shape.tie] * min(1.2, 256 * WIDTH[cell] / shape.hidden) ** 0.6 / shape.layers
+        rate = _over({"rate": rate / 4 if start_from else rate}, choices, cell)["rate"]
+        tuned = _learning(
+            shape, rate, tokens / size if corpus.held_out else 0, size / (course.batch * window)
+        )
         learning[cell] = Learning.pick(_over({**tuned, "negatives": negatives}, choices, cell))
 
     # Checks take about a thirtieth of the run. A forward pass is a third of a training step.
     spare = tokens * cost / 10 / sum(multiply_adds(cell, vocabulary, s) for cell, s in shapes.items())
     checks = int(_between(6, spare / 6000, 30))
     asked = f"{batch} x {window}" if shrunk else ""
-    plan = Plan(choices["recipe"], course, shapes, learning, checks, int(_between(2048, spare / checks, 16_384)), asked)
+    plan = Plan(
+        choices["recipe"],
+        course,
+        shapes,
+        learning,
+        checks,
+        int(_between(2048, spare / checks, 16_384)),
+        asked,
+    )
     if (needed := plan.estimated_bytes(vocabulary)) > MOST_BYTES:
         raise too_large(needed, MOST_BYTES)
     return plan
@@ -126,15 +145,14 @@ def too_large(needed: float, limit: float) -> TextgenError:
     )  # fmt: skip
 
 
-def _learning(cell: str, shape: Shape, epochs: float, steps_per_epoch: float) -> dict[str, float]:
+def _learning(shape: Shape, rate: float, epochs: float, steps_per_epoch: float) -> dict[str, float]:
     """Regularise in proportion to how often the text will be seen again."""
-    rate = RATE[cell][shape.tie] * min(1.2, 256 * WIDTH[cell] / shape.hidden) ** 0.6
     repeats = math.log2(max(1, epochs / 2))
     return {
-        "rate": rate / shape.layers,
+        "rate": rate,
         "beta2": 0.999 if shape.tie else 0.99,  # a rare token's row has a gradient only now and then
         # Weights forget over about an epoch.
-        "weight_decay": min(1, 0.85 / (rate * max(steps_per_epoch, 200))) if epochs else 0,
+        "weight_decay": min(0.5, 0.85 / (rate * max(steps_per_epoch, 200))) if epochs else 0,
         "dropout": min(0.4, (0.08 if shape.tie else 0.03) * repeats),
         "weight_drop": min(0.4, 0.05 * repeats) if repeats > 1 else 0,
     }

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from textgen.data.batches import Batch, Windows, sample_batch, sample_positions
 from textgen.data.corpus import Corpus
 from textgen.inference import sampling
 from textgen.inference.scoring import perplexity_of, token_losses
+from textgen.messages import TextgenError
 from textgen.models import hardware
 from textgen.models.checkpoint import Model
 from textgen.models.network import Network
@@ -69,7 +71,9 @@ class Race:
             for name, ids in corpus.held_out.items()
             if name != "test"
         }
-        self.samples = {n: sample_batch(corpus.held_out[n], p, self.device) for n, p in self.positions.items()}
+        self.samples = {
+            n: sample_batch(corpus.held_out[n], p, self.device) for n, p in self.positions.items()
+        }
 
         counts, earlier = torch.from_numpy(corpus.counts).float(), {m.cell: m for m in start_from}
         self.earlier = {cell: model.record.get("provenance") for cell, model in earlier.items()}
@@ -150,7 +154,7 @@ class Race:
         settings = Sampling(length=self.plan.course.sample_length, seed=self.plan.course.seed)
         for cell in self._running() if settings.length else ():
             model = self.model(cell, latest=True)
-            if all(weight.isfinite().all() for weight in model.network.parameters()):
+            with contextlib.suppress(TextgenError), np.errstate(all="ignore"):  # it may be diverging
                 text = sampling.start(model, "", settings, sampling.Decoder(model, quantise=False)).advance()
                 yield Event("sample", cell, self.learners[cell].plot("samples", text=text))
 

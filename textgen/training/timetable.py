@@ -62,7 +62,12 @@ class Timetable:
             due.add("check")
         if self.budget and not self.course.check_every and self.share() * self.checks >= self.checks_done + 1:
             due.add("check")
-        if self.step == self.last_step or (self.budget and self.budget - self.seconds <= self.step_seconds / 2):
+        if self.step == self.last_step or (
+            self.budget and self.budget - self.seconds <= self.step_seconds / 2
+        ):
+            due.add("check")
+        early = not (self.checks_done or self.course.check_every) and self.step > 4 * self.checked + 24
+        if early and self.step >= self._next_point():  # a long run's first regular check is far off
             due.add("check")
         every = self.course.sample_every
         if self.step % every == 0 if every else "check" in due or self.step == 1:

@@ -12,15 +12,33 @@ COLOURS = {"rnn": "#d55e00", "lstm": "#0b84cc", "gru": "#009e73"}  # from Okabe 
 GREY = "#8a8f98"
 
 
-def line(name: str, x: Sequence[Any], y: Sequence[Any], colour: str, dash: str = "solid", width: float = 2.5, **more: Any) -> Figure:
+def line(
+    name: str,
+    x: Sequence[Any],
+    y: Sequence[Any],
+    colour: str,
+    dash: str = "solid",
+    width: float = 2.5,
+    **more: Any,
+) -> Figure:
     style = {"color": colour, "dash": dash, "width": width}
-    trace = {"uid": name.encode().hex(), "name": html.escape(name), "x": list(x), "y": list(y), "mode": "lines", "line": style}
+    trace = {
+        "uid": name.encode().hex(),
+        "name": html.escape(name),
+        "x": list(x),
+        "y": list(y),
+        "mode": "lines",
+        "line": style,
+    }
     return trace | more
 
 
 def figure(traces: list[Figure], x: str, y: str, revision: str = "", **layout: Any) -> Figure:
     """A user's zoom and hidden curves last for as long as `revision` stays the same."""
-    axes = {"xaxis": {"title": {"text": x}, **layout.pop("xaxis", {})}, "yaxis": {"title": {"text": y}, **layout.pop("yaxis", {})}}
+    axes = {
+        "xaxis": {"title": {"text": x}, **layout.pop("xaxis", {})},
+        "yaxis": {"title": {"text": y}, **layout.pop("yaxis", {})},
+    }
     return {"data": traces, "layout": {**axes, "uirevision": revision or x + y, **layout}}
 
 
@@ -33,18 +51,47 @@ def race(histories: Mapping[str, Any], baselines: Mapping[str, float], revision:
             if curve := history.get(name):
                 bold = name == "valid" or alone
                 traces.append(
-                    line(f"{cell.upper()} {label}", curve["tokens"], curve["loss"], COLOURS[cell], width=3 if bold else 1.2, seconds=list(curve["seconds"]), opacity=1 if bold else 0.5, mode="lines+markers" if name == "valid" else "lines")
+                    line(
+                        f"{cell.upper()} {label}",
+                        curve["tokens"],
+                        curve["loss"],
+                        COLOURS[cell],
+                        width=3 if bold else 1.2,
+                        seconds=list(curve["seconds"]),
+                        opacity=1 if bold else 0.5,
+                        mode="lines+markers" if name == "valid" else "lines",
+                    )
                 )
                 lowest.append(min(curve["loss"]))
                 first.append(curve["loss"][0])
     shapes = [
-        {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": loss, "y1": loss, "line": {"color": GREY, "dash": "dash", "width": 1.5},
-         "label": {"text": f"{name} {loss:.2f}", "textposition": "end", "font": {"color": GREY}}}
+        {
+            "type": "line",
+            "xref": "paper",
+            "x0": 0,
+            "x1": 1,
+            "y0": loss,
+            "y1": loss,
+            "line": {"color": GREY, "dash": "dash", "width": 1.5},
+            "label": {"text": f"{name} {loss:.2f}", "textposition": "end", "font": {"color": GREY}},
+        }
         for name, loss in baselines.items()
-    ]  # fmt: skip
+    ]
     # A diverging cell may leave the top; it must not flatten the others.
-    span = {"autorangeoptions": {"clipmax": sorted(first)[len(first) // 2] * 1.15 + 0.1}} if first else {}
-    drawn = figure(traces, t("Tokens seen"), t("Loss (nats per token)"), revision, yaxis=span, shapes=shapes)
+    span = (
+        {"autorangeoptions": {"clipmax": sorted(first)[len(first) // 2] * 1.15 + 0.1}}
+        if first
+        else {"range": [0, 5]}
+    )
+    drawn = figure(
+        traces,
+        t("Tokens seen"),
+        t("Loss (nats per token)"),
+        revision,
+        xaxis={"rangemode": "nonnegative"},
+        yaxis=span,
+        shapes=shapes,
+    )
     return drawn | {"axes": [t("Tokens seen"), t("Compute seconds")]}
 
 
@@ -52,23 +99,61 @@ def optimisation(histories: Mapping[str, Any], revision: str, t: Words) -> Figur
     traces = []
     for cell, history in histories.items():
         if curve := history.get("train"):
-            traces.append(line(f"{cell.upper()} {t('gradient norm')}", curve["tokens"], curve["norm"], COLOURS[cell]))
-            traces.append(line(f"{cell.upper()} {t('rate')}", curve["tokens"], curve["rate"], COLOURS[cell], "dot", yaxis="y2"))
-    second = {"title": {"text": t("Learning rate")}, "overlaying": "y", "side": "right", "showgrid": False, "automargin": True}
-    return figure(traces, t("Tokens seen"), t("Gradient norm before clipping"), revision, yaxis={"type": "log"}, yaxis2=second)
+            traces.append(
+                line(f"{cell.upper()} {t('gradient norm')}", curve["tokens"], curve["norm"], COLOURS[cell])
+            )
+            traces.append(
+                line(
+                    f"{cell.upper()} {t('rate')}",
+                    curve["tokens"],
+                    curve["rate"],
+                    COLOURS[cell],
+                    "dot",
+                    yaxis="y2",
+                )
+            )
+    second = {
+        "title": {"text": t("Learning rate")},
+        "overlaying": "y",
+        "side": "right",
+        "showgrid": False,
+        "tickmode": "auto",
+        "automargin": True,
+    }
+    return figure(
+        traces,
+        t("Tokens seen"),
+        t("Gradient norm before clipping"),
+        revision,
+        yaxis={"type": "log"},
+        yaxis2=second,
+    )
 
 
 def reach(sways: Mapping[str, Sequence[float]], t: Words) -> Figure:
-    traces = [line(cell.upper(), range(1, len(sway) + 1), sway, COLOURS[cell]) for cell, sway in sways.items()]
-    return figure(traces, t("Tokens back"), t("Gradient size"), yaxis={"type": "log", "exponentformat": "power"})
+    traces = [
+        line(cell.upper(), range(1, len(sway) + 1), sway, COLOURS[cell]) for cell, sway in sways.items()
+    ]
+    return figure(
+        traces, t("Tokens back"), t("Gradient size"), yaxis={"type": "log", "exponentformat": "power"}
+    )
 
 
 def gates(tokens: Sequence[str], openings: Mapping[str, Mapping[str, Sequence[float]]], t: Words) -> Figure:
-    names = {"input": t("input gate"), "forget": t("forget gate"), "output": t("output gate"), "reset": t("reset gate"), "update": t("update gate")}
+    names = {
+        "input": t("input gate"),
+        "forget": t("forget gate"),
+        "output": t("output gate"),
+        "reset": t("reset gate"),
+        "update": t("update gate"),
+    }
     traces = [
         line(f"{cell.upper()} {names[gate]}", range(len(tokens)), values, COLOURS[cell], dash)
         for cell, by_gate in openings.items()
         for (gate, values), dash in zip(by_gate.items(), ("dot", "solid", "dash"), strict=False)
     ]
-    ticks = {"tickvals": list(range(len(tokens))), "ticktext": [html.escape(visible(token)[:16], quote=False) for token in tokens]}
+    ticks = {
+        "tickvals": list(range(len(tokens))),
+        "ticktext": [html.escape(visible(token)[:16], quote=False) for token in tokens],
+    }
     return figure(traces, "", t("Mean opening"), xaxis=ticks, yaxis={"range": [0, 1]})

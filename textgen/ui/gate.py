@@ -31,13 +31,18 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/gradio_api"):
-            return await self.app(scope, receive, send)
+            await self.app(scope, receive, send)
+            return
         request = Request(scope, receive)
         refusal = self._refusal(request)
         if refusal is None and request.method == "POST" and not scope["path"].endswith("/upload"):
             body = await request.body()
             refusal, receive = self._check_body(body), _replay(body, receive)
-        await (self.app if refusal is None else JSONResponse({"detail": refusal[1], "error": refusal[1]}, refusal[0]))(scope, receive, send)
+        if refusal is None:
+            await self.app(scope, receive, send)
+        else:
+            status, reason = refusal
+            await JSONResponse({"detail": reason, "error": reason}, status)(scope, receive, send)
 
     def _refusal(self, request: Request) -> tuple[int, str] | None:
         path, size = request.scope["path"], request.headers.get("content-length", "0")
@@ -60,7 +65,9 @@ class Gate:
 
         def only_uploads(pairs: list[tuple[str, Any]]) -> None:
             for key, value in pairs:
-                if key == "path" and not (Path(value).is_absolute() and Path(value).resolve().is_relative_to(self.uploads)):
+                if key == "path" and not (
+                    Path(value).is_absolute() and Path(value).resolve().is_relative_to(self.uploads)
+                ):
                     raise ValueError(key)
 
         try:
@@ -89,6 +96,9 @@ def routes(studio: Studio) -> list[Route]:
         return JSONResponse({"detail": "Not found."}, 404)
 
     def plotly_js(_: Request) -> Response:
-        return FileResponse(Path(plotly.__file__).parent / "package_data" / "plotly.min.js", headers={"Cache-Control": "max-age=86400"})
+        return FileResponse(
+            Path(plotly.__file__).parent / "package_data" / "plotly.min.js",
+            headers={"Cache-Control": "max-age=86400"},
+        )
 
     return [Route("/download/{link}/{name:path}", download), Route("/plotly.min.js", plotly_js)]

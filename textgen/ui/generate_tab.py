@@ -42,27 +42,49 @@ class GenerateTab:
         with gr.Row():
             for cell in CELLS:
                 with gr.Column(min_width=280, elem_classes=["lane", cell]):
-                    self.columns.append(panel(self.card(cell, note(t("Press Generate."))), elem_id=f"text-{cell}"))
+                    self.columns.append(
+                        panel(self.card(cell, note(t("Press Generate."))), elem_id=f"text-{cell}")
+                    )
                     with gr.Row(equal_height=True):
-                        slider = gr.Slider(0, 2, Sampling.temperature, step=0.05, label=t("Temperature"), scale=3, buttons=[], elem_id=f"temperature-{cell}")
+                        slider = gr.Slider(
+                            0,
+                            2,
+                            Sampling.temperature,
+                            step=0.05,
+                            label=t("Temperature"),
+                            scale=3,
+                            buttons=[],
+                            elem_id=f"temperature-{cell}",
+                        )
                         self.sliders.append(slider)
-                        self.score_buttons.append(gr.Button(t("Score this"), size="md", scale=1, min_width=90, elem_id=f"score-{cell}"))
+                        self.score_buttons.append(
+                            gr.Button(
+                                t("Score this"), size="md", scale=1, min_width=90, elem_id=f"score-{cell}"
+                            )
+                        )
         self.problem = panel(elem_id="generate-problem")
 
         with gr.Accordion(t("Sampling settings"), open=False):
             with gr.Row():
                 names = ("length", "seed", "top_k", "top_p")
-                self.settings = {name: setting_field(setting_of(Sampling, name), t, elem_id=name) for name in names}
+                self.settings = {
+                    name: setting_field(setting_of(Sampling, name), t, elem_id=name) for name in names
+                }
                 self.linked = gr.Checkbox(True, label=t("Move the temperatures together"))
             with gr.Row(equal_height=True):
-                self.overrides = [page.model_menu(t("Model in column {number}", number=n), blank=True) for n in (1, 2, 3)]
+                self.overrides = [
+                    page.model_menu(t("Model in column {number}", number=n), blank=True) for n in (1, 2, 3)
+                ]
                 self.held_out = gr.Button(t("Random held-out prompt"))
                 self.copies = gr.Checkbox(False, label=t("Underline text copied from the corpus"))
         with gr.Accordion(t("Next token"), open=False) as self.next_fold:
             self.bars = panel(clicks=True, elem_id="next-tokens")
         with gr.Accordion(t("Beam search"), open=False):
             with gr.Row(equal_height=True):
-                self.search = {name: setting_field(setting_of(Search, name), t) for name in ("width", "length", "normalise")}
+                self.search = {
+                    name: setting_field(setting_of(Search, name), t)
+                    for name in ("width", "length", "normalise")
+                }
                 self.beam_button = gr.Button(t("Search"), elem_id="search")
                 self.prompt_file = gr.UploadButton(t("Search from a file of prompts"), elem_id="prompt-file")
             self.beams = panel(clicks=True, elem_id="beams")
@@ -70,33 +92,60 @@ class GenerateTab:
 
     def wire(self) -> None:
         page, chosen = self.page, [self.models, self.prompt, *self.overrides]
-        inputs = [*chosen, *self.sliders, *self.settings.values()]
+        inputs: list[Any] = [*chosen, *self.sliders, *self.settings.values()]
         for slider in self.sliders:
-            slider.input(None, [slider, self.linked, *self.sliders], self.sliders, js="(moved, linked, ...all) => linked ? all.map(() => moved) : all")
+            slider.input(
+                None,
+                [slider, self.linked, *self.sliders],
+                self.sliders,
+                js="(moved, linked, ...all) => linked ? all.map(() => moved) : all",
+            )
         released = [slider.release for slider in self.sliders]
         asked = [self.button.click, self.prompt.submit, self.examples.select, self.copies.input, *released]
         page.on(asked, self.generate, [*inputs, self.copies], self.columns, self.problem)
-        page.on([self.models.change], self.new_set, [self.models, self.prompt], [self.examples, self.prompt], self.problem)
+        swapped = page.on(
+            [self.models.change],
+            self.new_set,
+            [self.models, self.prompt],
+            [self.examples, self.prompt],
+            self.problem,
+        )
+        page.on([swapped.then], self.generate, [*inputs, self.copies], self.columns, self.problem)
         page.on([self.held_out.click], self.held_out_prompt, [self.models], [self.prompt], self.problem)
 
         self.next_fold.expand(None, None, self.next_open, js="() => true")
         self.next_fold.collapse(None, None, self.next_open, js="() => false")
         # The bars follow every keystroke and slider move, but only while they are open.
         self.next_tick = gr.Number(0, visible="hidden")
-        changed: list[Any] = [each.change for each in (self.next_open, *inputs)]
+        changed = [each.change for each in [self.next_open, *inputs]]
         gr.on(changed, None, [self.next_open, self.next_tick], self.next_tick, js="(open, n) => n + open")
         page.on([self.next_tick.change], self.next_tokens, inputs, [], self.bars)
 
         searching = [*chosen, *self.search.values()]
         page.on([self.beam_button.click], self.beam, searching, [], self.beams)
-        page.on([self.prompt_file.upload], self.beam, [*searching, self.prompt_file], [], self.beams, preprocess=False)
+        page.on(
+            [self.prompt_file.upload],
+            self.beam,
+            [*searching, self.prompt_file],
+            [],
+            self.beams,
+            preprocess=False,
+        )
 
     def chips(self, name: object) -> Html:
         prompts = examples_for(name)["prompts"]
-        return tag("div.chips", *(tag("button", p.replace("\n", " "), data_fill="prompt", data_text=p) for p in prompts))
+        return tag(
+            "div.chips",
+            *(tag("button", p.replace("\n", " "), data_fill="prompt", data_text=p) for p in prompts),
+        )
 
     def card(self, cell: str, body: Html, about: str = "", footer: Html = markup.NOTHING) -> Html:
-        return tag(f"div.card.{cell}", tag("header", cell_name(cell), tag("small", about)), tag("div.text", body), tag("footer", footer))
+        return tag(
+            f"div.card.{cell}",
+            tag("header", cell_name(cell), tag("small", about)),
+            tag("div.text", body),
+            tag("footer", footer),
+        )
 
     async def lanes(self, form: Form) -> dict[int, tuple[Model, Sampling]]:
         """The model and the settings of each column that has a model."""
@@ -112,33 +161,58 @@ class GenerateTab:
 
     async def generate(self, form: Form) -> AsyncIterator[Updates]:
         prompt, lanes, t = form.text(self.prompt), await self.lanes(form), self.t
-        blank = {column: self.card(cell, note(t("This set has no such model."))) for column, cell in zip(self.columns, CELLS, strict=True)}
+        blank = {
+            column: self.card(cell, note(t("This set has no such model.")))
+            for column, cell in zip(self.columns, CELLS, strict=True)
+        }
         asked = [(model.name, settings) for model, settings in lanes.values()]
         async for texts in self.studio.generate(form.owner, asked, prompt):
-            cards = {self.columns[lane]: self.text_card(prompt, *text) for lane, text in zip(lanes, texts, strict=True)}
+            cards = {
+                self.columns[lane]: self.text_card(prompt, *text)
+                for lane, text in zip(lanes, texts, strict=True)
+            }
             yield {**blank, **cards, self.problem: ""}
         for lane, text in zip(lanes, texts, strict=True) if form[self.copies] else ():
             corpus = await asyncio.to_thread(self.studio.corpora.training_text, form.owner, text[0])
             if corpus is None:
                 raise TextgenError("The training corpus of this model is not on the server.")
-            copies = await asyncio.to_thread(inside.copied, np.array(text[2].ids, np.int32), corpus.train, inside.span_for(text[0]))
+            copies = await asyncio.to_thread(
+                inside.copied, np.array(text[2].ids, np.int32), corpus.train, inside.span_for(text[0])
+            )
             yield {self.columns[lane]: self.text_card(prompt, *text, copies.tolist())}
 
-    def text_card(self, prompt: str, model: Model, settings: Sampling, text: Generation, copies: list[bool] | None = None) -> Html:
+    def text_card(
+        self,
+        prompt: str,
+        model: Model,
+        settings: Sampling,
+        text: Generation,
+        copies: list[bool] | None = None,
+    ) -> Html:
         t = self.t
-        pieces = [tag("u", p) if copy else p for p, copy in zip(text.pieces, copies, strict=True)] if copies else text.pieces
+        pieces = (
+            [tag("u", p) if copy else p for p, copy in zip(text.pieces, copies, strict=True)]
+            if copies
+            else text.pieces
+        )
         recurrent, total = count_parameters(model.cell, len(model.vocabulary), model.network.shape)
-        about = t("{recurrent:.2f}M recurrent, {total:.2f}M in all", recurrent=recurrent / 1e6, total=total / 1e6)
+        about = t(
+            "{recurrent:.2f}M recurrent, {total:.2f}M in all", recurrent=recurrent / 1e6, total=total / 1e6
+        )
         facts = ""
         if text.tokens == settings.length > 0:
             facts = t(
                 "Seed {seed} · {speed:,.0f} tokens/s · {share:.0%} repeated",
-                seed=settings.seed, speed=text.tokens / text.seconds, share=inside.repetition(text.pieces, inside.span_for(model) // 2),
-            )  # fmt: skip
+                seed=settings.seed,
+                speed=text.tokens / text.seconds,
+                share=inside.repetition(text.pieces, inside.span_for(model) // 2),
+            )
         if copies:
             facts += t(" · {share:.0%} copied", share=sum(copies) / len(copies))
         body = markup.join([tag("span.prompt", prompt), tag("span.continuation", *pieces)])
-        return self.card(model.cell, body, about, markup.join([markup.unknown_note(text.unknown, t), tag("small", facts)]))
+        return self.card(
+            model.cell, body, about, markup.join([markup.unknown_note(text.unknown, t), tag("small", facts)])
+        )
 
     def new_set(self, form: Form) -> Updates:
         """Swap the examples, and the prompt too unless the user wrote it."""
@@ -161,11 +235,20 @@ class GenerateTab:
     async def next_tokens(self, form: Form) -> AsyncIterator[Updates]:
         prompt, lanes = form.text(self.prompt), (await self.lanes(form)).values()
         limits.check(Message("The prompt's length"), len(prompt), limits.PROMPT_CHARACTERS)
-        found = await self.studio.workers.quick(lambda: [inside.next_tokens(m, prompt, each) for m, each in lanes])
+        found = await self.studio.workers.quick(
+            lambda: [inside.next_tokens(m, prompt, each) for m, each in lanes]
+        )
         columns = []
         for (model, _), tokens in zip(lanes, found, strict=True):
             bars = (
-                tag("button.bar", tag("span", markup.visible(token)), tag("i", style=f"width:{60 * chance:.1f}%"), tag("small", markup.percent(chance)), data_append="prompt", data_text=text)
+                tag(
+                    "button.bar",
+                    tag("span", markup.visible(token)),
+                    tag("i", style=f"width:{60 * chance:.1f}%"),
+                    tag("small", markup.percent(chance)),
+                    data_append="prompt",
+                    data_text=text,
+                )
                 for token, text, chance in tokens
             )
             columns.append(tag(f"div.{model.cell}", cell_name(model.cell), *bars))
@@ -185,9 +268,27 @@ class GenerateTab:
                 continue
             columns = []
             for model, found in result:
-                rows = ([f"{beam.log_probability:.4f}", tag("span.beam", beam.text, tag("small", "" if beam.finished else t(" (cut off)")))] for beam in found[0])
+                rows = (
+                    [
+                        f"{beam.log_probability:.4f}",
+                        tag("span.beam", beam.text, tag("small", "" if beam.finished else t(" (cut off)"))),
+                    ]
+                    for beam in found[0]
+                )
                 file = "".join(map(result_lines, range(len(prompts)), prompts, found))
-                save = tag("button.link", t("Save the result file"), data_save=f"beams-{model.cell}.txt", data_text=file)
-                columns.append(tag("div", cell_name(model.cell), markup.table([t("Log-probability"), prompts[0][-40:] + "…"], rows), save))
+                save = tag(
+                    "button.link",
+                    t("Save the result file"),
+                    data_save=f"beams-{model.cell}.txt",
+                    data_text=file,
+                )
+                columns.append(
+                    tag(
+                        "div",
+                        cell_name(model.cell),
+                        markup.table([t("Log-probability"), prompts[0][-40:] + "…"], rows),
+                        save,
+                    )
+                )
             more = note(t("This is the first of {count} prompts; the file has them all.", count=len(prompts)))
             yield {self.beams: markup.join([tag("div.thirds", *columns), more if len(prompts) > 1 else ""])}

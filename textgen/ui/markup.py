@@ -51,7 +51,15 @@ def visible(token: str) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:.2f}" if value < 10 else f"{value:,.1f}" if value < 1000 else f"{value:,.0f}" if value < 1e7 else f"{value:.1e}"
+    return (
+        f"{value:.2f}"
+        if value < 9.995
+        else f"{value:,.1f}"
+        if value < 1000
+        else f"{value:,.0f}"
+        if value < 1e7
+        else f"{value:.1e}"
+    )
 
 
 def percent(share: float) -> str:
@@ -61,13 +69,21 @@ def percent(share: float) -> str:
 def duration(seconds: float, t: Words) -> str:
     if seconds < 100:
         return t("{count:.0f} s", count=seconds)
-    return t("{count:.0f} min", count=seconds / 60) if seconds < 6000 else t("{count:.1f} h", count=seconds / 3600)
+    return (
+        t("{count:.0f} min", count=seconds / 60)
+        if seconds < 6000
+        else t("{count:.1f} h", count=seconds / 3600)
+    )
 
 
 def unknown_note(tokens: Sequence[str], t: Words) -> Html:
     distinct = list(dict.fromkeys(tokens))
     chips = [tag("code", visible(token)[:30]) for token in distinct[:12]]
-    return tag("span.unknown", t("Unknown to the model:"), *chips, "…" * (len(distinct) > 12)) if chips else NOTHING
+    return (
+        tag("span.unknown", t("Unknown to the model:"), *chips, "…" * (len(distinct) > 12))
+        if chips
+        else NOTHING
+    )
 
 
 def waiting_note(waiting: Waiting, t: Words) -> Html:

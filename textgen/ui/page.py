@@ -1,5 +1,6 @@
 """Assemble the page, once in each language, and the two HTTP endpoints."""
 
+import secrets
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,7 @@ from textgen.messages import TextgenError
 from textgen.service.studio import Studio, Waiting
 from textgen.settings import Sampling
 from textgen.ui.generate_tab import GenerateTab
-from textgen.ui.markup import tag
-from textgen.ui.parts import Page, panel
+from textgen.ui.parts import Page
 from textgen.ui.perplexity_tab import PerplexityTab
 from textgen.ui.train_tab import TrainTab
 from textgen.ui.words import Words
@@ -20,7 +20,9 @@ _ANYONE = "api"  # owns nothing, so it sees the shipped and the published models
 
 
 def build(studio: Studio, uploads: Path) -> gr.Blocks:
-    with gr.Blocks(title="textgen", analytics_enabled=False, fill_width=True, delete_cache=(300, 600)) as blocks:
+    with gr.Blocks(
+        title="textgen", analytics_enabled=False, fill_width=True, delete_cache=(300, 600)
+    ) as blocks:
         _page(blocks, studio, Words("en"), uploads)
         _endpoints(studio)
     return blocks.queue(api_open=False, default_concurrency_limit=None, max_size=2000)
@@ -42,15 +44,25 @@ def _page(blocks: gr.Blocks, studio: Studio, t: Words, uploads: Path) -> None:
     def admit(known: object, key: object) -> tuple[str, str]:
         return studio.identities.admit(known, str(key)), "yes"
 
-    blocks.load(admit, [token, admitted], [token, admitted], js="(token) => [token, textgen.hostKey()]", api_visibility="private", show_progress="hidden")
+    blocks.load(
+        admit,
+        [token, admitted],
+        [token, admitted],
+        js="(token) => [token, textgen.hostKey()]",
+        api_visibility="private",
+        show_progress="hidden",
+    )
+    admitted.change(None, js="() => { document.body.dataset.ready = 1 }")
     generate.wire()
     train.wire(admitted.change, train_tab.select)
     perplexity.wire()
     for lane, button in enumerate(generate.score_buttons):
         moved = button.click(
-            None, [generate.models, generate.overrides[lane], generate.columns[lane]], [perplexity.models, perplexity.text, tabs],
-            js="(set, own, card) => [own || set, textgen.textOf(card), {__type__: 'update', selected: 'perplexity'}]",
-        )  # fmt: skip
+            None,
+            [generate.models, generate.overrides[lane], generate.columns[lane]],
+            [perplexity.models, perplexity.text, tabs],
+            js="(set, own, card) => textgen.toScore(own || set, card)",
+        )
         page.on([moved.then], perplexity.score, perplexity.inputs, perplexity.outputs, perplexity.result)
 
 
@@ -67,10 +79,10 @@ def _endpoints(studio: Studio) -> None:
         except TextgenError as error:
             raise gr.Error(str(error), print_exception=False) from None
 
-    async def perplexity(models: str = "ag-news", text: str = "", request: gr.Request = None) -> list[dict[str, Any]]:  # type: ignore[assignment]
+    async def perplexity(models: str = "ag-news", text: str = "") -> list[dict[str, Any]]:
         """Score a text with a model set, or one of its cells."""
         try:
-            async for result in studio.score(f"{_ANYONE} {request.session_hash}", models, str(text or "")):
+            async for result in studio.score(secrets.token_hex(8), models, str(text or "")):
                 if not isinstance(result, Waiting):
                     figures = [score.figures() for _, score in result]
         except TextgenError as error:

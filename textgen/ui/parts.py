@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import Field, dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from gradio.components import Component
 
 from textgen.messages import TextgenError
 from textgen.service.queue import explain
+from textgen.service.shelf import Item
 from textgen.service.studio import Studio
 from textgen.settings import Group
 from textgen.ui.markup import problem
@@ -76,10 +78,12 @@ class Page:
             except Exception as error:
                 yield {errors: problem(self.t(explain(error)))}
 
-        return gr.on(
-            list(triggers), stream if inspect.isasyncgenfunction(handler) else call,
+        listen = triggers[0] if len(triggers) == 1 else partial(gr.on, list(triggers))
+        defaults = {"show_progress": "hidden", "api_visibility": "private", "trigger_mode": "always_last"}
+        return listen(
+            stream if inspect.isasyncgenfunction(handler) else call,
             components, list(dict.fromkeys([*outputs, errors])),
-            **{"show_progress": "hidden", "api_visibility": "private", "trigger_mode": "always_last"} | options,
+            api_name=f"page_{handler.__name__}", **defaults | options,
         )  # fmt: skip
 
     def default_set(self) -> str | None:
@@ -109,12 +113,13 @@ class Page:
         updates = {}
         for each in self.model_menus:
             blank = bool(each.elem_classes)
-            chosen = {"value": "" if blank else choose} if choose else {}
+            chosen: dict[str, Any] = {"value": "" if blank else choose} if choose else {}
             updates[each] = gr.update(choices=self.model_choices(owner, blank), **chosen)
         return updates
 
-    def title(self, item: Any) -> str:
-        return f"{'📣 ' * item.published}{item.title} · {time.strftime('%m-%d %H:%M:%S', time.localtime(item.created))}"
+    def title(self, item: Item) -> str:
+        when = time.strftime("%m-%d %H:%M:%S", time.localtime(item.created))
+        return f"{'📣 ' * item.published}{item.title} · {when}"
 
     def uploaded(self, payload: Any) -> list[tuple[str, Path]]:
         """The original names and the paths of what an upload button sent, unprocessed."""
@@ -137,10 +142,12 @@ def panel(value: str = "", clicks: bool = False, **options: Any) -> gr.HTML:
     return gr.HTML(value, js_on_load=script("clicks") if clicks else None, apply_default_css=False, **options)
 
 
-def plot(height: int, **options: Any) -> gr.HTML:
+def plot(height: int, value: dict[str, Any] | None = None, **options: Any) -> gr.HTML:
     """Draws a plotly figure, given as a dict, and redraws it in place. See static/plot.js."""
     template = f'<div class="plot" style="height:{height}px"></div><div class="axes"></div>'
-    return gr.HTML(None, html_template=template, js_on_load=script("plot"), apply_default_css=False, **options)
+    return gr.HTML(
+        value, html_template=template, js_on_load=script("plot"), apply_default_css=False, **options
+    )
 
 
 def script(name: str) -> str:
@@ -154,9 +161,10 @@ def setting_of(group: type[Group], name: str) -> Field[Any]:
 def setting_field(declared: Field[Any], t: Words, blank: bool = False, **options: Any) -> Any:
     """A form field for a setting. A `blank` one starts empty, which leaves the choice to the recipe."""
     label, allowed = t(declared.metadata["help"]), declared.metadata["allowed"]
-    options = {"label": label, "min_width": 190, "interactive": True} | options
+    options |= {"label": label, "min_width": 190, "interactive": True}
     if not blank:
-        return (gr.Checkbox if declared.type is bool else gr.Number)(declared.default, **options)
+        default: Any = declared.default
+        return (gr.Checkbox if declared.type is bool else gr.Number)(default, **options)
     if declared.type is bool:
         return gr.Dropdown([("—", ""), (t("yes"), "yes"), (t("no"), "no")], value="", **options)
     if declared.type is str and allowed:

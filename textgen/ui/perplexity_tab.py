@@ -25,7 +25,9 @@ class PerplexityTab:
         examples = examples_for(page.default_set())["texts"]
         with gr.Row(equal_height=True):
             self.models = page.model_menu(t("Models"), scale=2, elem_id="score-models")
-            self.text = gr.Textbox(examples[0] if examples else "", label=t("Text"), scale=7, max_lines=3, elem_id="score-text")
+            self.text = gr.Textbox(
+                examples[0] if examples else "", label=t("Text"), scale=7, max_lines=3, elem_id="score-text"
+            )
             self.button = gr.Button(t("Score"), variant="primary", scale=1, elem_id="score")
         self.examples = panel(self.chips(page.default_set()), clicks=True, elem_id="score-examples")
         self.result = panel(elem_id="scores")
@@ -34,12 +36,19 @@ class PerplexityTab:
         with gr.Accordion(t("Every token, and the worked formula"), open=False):
             self.formula, self.table = panel(elem_id="formula"), panel(elem_id="token-table")
         with gr.Accordion(t("Inside the models: memory and gates"), open=False) as self.inside_fold:
-            self.position = gr.Number(0, label=t("Explain token number (0: the last)"), precision=0, elem_id="position")
+            self.position = gr.Number(
+                0, label=t("Explain token number (0: the last)"), precision=0, elem_id="position"
+            )
             self.memory = panel(clicks=True, elem_id="memory")
             with gr.Row():
-                self.reach, self.gates = plot(300, min_width=320, elem_id="reach"), plot(300, min_width=320, elem_id="gates")
+                with gr.Column(scale=2):
+                    self.reach = plot(320, elem_id="reach")
+                with gr.Column(scale=3):
+                    self.gates = plot(320, elem_id="gates")
         with gr.Accordion(t("Score a file, or save as CSV"), open=False), gr.Row(equal_height=True):
-            self.column = gr.Textbox(label=t("The column that holds a table's text"), placeholder="—", max_lines=1)
+            self.column = gr.Textbox(
+                label=t("The column that holds a table's text"), placeholder="—", max_lines=1
+            )
             self.encoding = gr.Textbox(label=t("The files' encoding"), placeholder="—", max_lines=1)
             self.file = gr.UploadButton(t("Score a file"), elem_id="score-file")
             self.save = gr.Button(t("Save every token as CSV"), elem_id="save-csv")
@@ -52,22 +61,47 @@ class PerplexityTab:
         self.outputs = [self.surprises, self.formula, self.table, *self.views]
         self.inside_fold.expand(None, None, self.inside_open, js="() => true")
         self.inside_fold.collapse(None, None, self.inside_open, js="() => false")
-        page.on([self.button.click, self.text.submit, self.examples.select], self.score, typed, self.outputs, self.result)
-        page.on([self.file.upload], self.score, [*typed, self.file, self.column, self.encoding], self.outputs, self.result, preprocess=False)
-        page.on([self.inside_open.change, self.position.change], self.look_again, typed, self.views, self.memory)
-        page.on([self.models.change], self.new_set, [self.models, self.text], [self.examples, self.text], self.result)
+        page.on(
+            [self.button.click, self.text.submit, self.examples.select],
+            self.score,
+            typed,
+            self.outputs,
+            self.result,
+        )
+        page.on(
+            [self.file.upload],
+            self.score,
+            [*typed, self.file, self.column, self.encoding],
+            self.outputs,
+            self.result,
+            preprocess=False,
+        )
+        page.on(
+            [self.inside_open.change, self.position.change], self.look_again, typed, self.views, self.memory
+        )
+        swapped = page.on(
+            [self.models.change],
+            self.new_set,
+            [self.models, self.text],
+            [self.examples, self.text],
+            self.result,
+        )
+        page.on([swapped.then], self.score, typed, self.outputs, self.result)
         page.on([self.save.click], self.csv, [], [], self.download)
 
     def chips(self, name: object) -> Html:
         labels = (self.t("A real sentence"), self.t("Scrambled"), self.t("Repeated"))
         texts = zip(labels, examples_for(name)["texts"], strict=False)
-        return tag("div.chips", *(tag("button", label, data_fill="score-text", data_text=text) for label, text in texts))
+        return tag(
+            "div.chips",
+            *(tag("button", label, data_fill="score-text", data_text=text) for label, text in texts),
+        )
 
     def new_set(self, form: Form) -> Updates:
         texts = examples_for(form[self.models])["texts"]
         ours = {text for name in self.studio.library.shipped_sets for text in examples_for(name)["texts"]}
         text = texts[0] if texts and form.text(self.text) in ours else gr.skip()
-        return {self.examples: self.chips(form[self.models]), self.text: text, self.result: ""}
+        return {self.examples: self.chips(form[self.models]), self.text: text}
 
     async def score(self, form: Form) -> AsyncIterator[Updates]:
         t, reading = self.t, {}
@@ -75,7 +109,9 @@ class PerplexityTab:
         file: Path | None = files[0][1] if files else None
         if file:
             reading = {"column": form.text(self.column), "encoding": form.text(self.encoding)}
-        async for result in self.studio.score(form.owner, form[self.models], form.text(self.text), file, **reading):
+        async for result in self.studio.score(
+            form.owner, form[self.models], form.text(self.text), file, **reading
+        ):
             if isinstance(result, Waiting):
                 yield {self.result: markup.waiting_note(result, t)}
         assert not isinstance(result, Waiting)
@@ -89,7 +125,9 @@ class PerplexityTab:
     async def look_again(self, form: Form) -> AsyncIterator[Updates]:
         if form[self.inside_open]:
             scored = self.studio.last_scores(form.owner)
-            yield await self.studio.workers.quick(lambda: self.look_inside(scored, int(form[self.position] or 0)))
+            yield await self.studio.workers.quick(
+                lambda: self.look_inside(scored, int(form[self.position] or 0))
+            )
 
     def look_inside(self, scored: scores.Scores, position: int) -> Updates:
         t, group = self.t, scores.groups(scored)[0]
@@ -100,11 +138,21 @@ class PerplexityTab:
         sways = {model.cell: inside.memory(model, score.ids[:chosen]) for model, score in group}
         padding = [0.0] * (len(tokens) - chosen + 1)
         shades = [(sway / (sway.max() or 1)).tolist() + padding for sway in sways.values()]
-        tips = [[f"#{i}: {value:.2g}" for i, value in enumerate(sway.tolist() + padding, 1)] for sway in sways.values()]
-        caption = t("How much each earlier token sways the prediction of token {number}, “{token}”: the size of the gradient, with each row scaled to its largest.", number=chosen, token=markup.visible(tokens[chosen - 1]))
+        tips = [
+            [f"#{i}: {value:.2g}" for i, value in enumerate(sway.tolist() + padding, 1)]
+            for sway in sways.values()
+        ]
+        caption = t(
+            "How much each earlier token sways the prediction of token {number}, “{token}”: the "
+            "size of the gradient, with each row scaled to its largest.",
+            number=chosen,
+            token=markup.visible(tokens[chosen - 1]),
+        )
         gates = {model.cell: inside.gate_openings(model, score.ids[:_LOOKED_AT]) for model, score in group}
         return {
-            self.memory: markup.join([note(caption), scores.aligned(list(sways), tokens, shades, tips, "sway")]),
+            self.memory: markup.join(
+                [note(caption), scores.aligned(list(sways), tokens, shades, tips, "sway")]
+            ),
             self.reach: figures.reach({cell: sway[::-1].tolist() for cell, sway in sways.items()}, t),
             self.gates: figures.gates(tokens, gates, t),
         }

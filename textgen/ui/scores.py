@@ -22,17 +22,40 @@ _DARKEST = 12.0  # nats
 def figures(scores: Scores, t: Words) -> Html:
     cards = []
     for model, score in scores:
-        detail = t("loss {loss:.3f} nats · {bits:.2f} bits per character", loss=score.loss, bits=score.bits_per_char)
+        detail = t(
+            "loss {loss:.3f} nats · {bits:.2f} bits per character", loss=score.loss, bits=score.bits_per_char
+        )
         head = tag("header", cell_name(model.cell), tag("small", t("perplexity")))
-        cards.append(tag(f"div.figure.{model.cell}", head, tag("strong", number(score.perplexity)), tag("small", detail)))
+        cards.append(
+            tag(
+                f"div.figure.{model.cell}",
+                head,
+                tag("strong", number(score.perplexity)),
+                tag("small", detail),
+            )
+        )
     first = scores[0][1]
-    remarks: list[str] = [t("Tokens: {tokens:,}. Unknown: {unknown:,}.", tokens=first.tokens, unknown=first.unknown), " "]
+    remarks: list[str] = [
+        t("Tokens: {tokens:,}. Unknown: {unknown:,}.", tokens=first.tokens, unknown=first.unknown),
+        " ",
+    ]
     if not comparable([model for model, _ in scores]):
-        remarks.append(tag("b", t("These models have different vocabularies, so compare bits per character, not perplexity.")))
+        remarks.append(
+            tag(
+                "b",
+                t("These models have different vocabularies, so compare bits per character, not perplexity."),
+            )
+        )
     elif first.unknown:
-        remarks += [markup.unknown_note(first.unknown_tokens, t), " ", tag("b", t("Unknown tokens flatter perplexity. To compare texts, use bits per character."))]
+        remarks += [
+            markup.unknown_note(first.unknown_tokens, t),
+            " ",
+            tag("b", t("Unknown tokens flatter perplexity. To compare texts, use bits per character.")),
+        ]
     else:
-        remarks.append(t("Lower is less surprised. To compare with another model set, use bits per character."))
+        remarks.append(
+            t("Lower is less surprised. To compare with another model set, use bits per character.")
+        )
     return markup.join([tag("div.thirds", *cards), tag("p.note", *remarks)])
 
 
@@ -41,10 +64,22 @@ def groups(scores: Scores) -> list[Scores]:
     return [scores] if len({model.tokenizer for model, _ in scores}) == 1 else [[each] for each in scores]
 
 
-def aligned(cells: Sequence[str], tokens: Sequence[str], shades: Sequence[Sequence[float]], tips: Sequence[Sequence[str]], kind: str = "surprise") -> Html:
+def aligned(
+    cells: Sequence[str],
+    tokens: Sequence[str],
+    shades: Sequence[Sequence[float]],
+    tips: Sequence[Sequence[str]],
+    kind: str = "surprise",
+) -> Html:
     """One row per cell, with each token in a column of its own. Shades run from 0 to 1."""
     columns = (
-        tag("span", *(tag("i", visible(token)[:40], style=f"--shade:{row[i]:.2f}", title=tip[i]) for row, tip in zip(shades, tips, strict=True)))
+        tag(
+            "span",
+            *(
+                tag("i", visible(token)[:40], style=f"--shade:{row[i]:.2f}", title=tip[i])
+                for row, tip in zip(shades, tips, strict=True)
+            ),
+        )
         for i, token in enumerate(tokens)
     )
     # The labels repeat down the margin, once for each line that the tokens may wrap to.
@@ -59,9 +94,14 @@ def coloured(scores: Scores, t: Words) -> Html:
         shades = [[min(1, loss / _DARKEST) for loss in row] for row in losses]
         tips = [[f"p = {percent(math.exp(-loss))}" for loss in row] for row in losses]
         blocks.append(aligned([model.cell for model, _ in group], spelling(*group[0], SHOWN), shades, tips))
-    scale = (tag("i", label, style=f"--shade:{-math.log(p) / _DARKEST:.2f}") for p, label in ((1, "100%"), (0.1, "10%"), (0.01, "1%"), (1e-3, "0.1%"), (1e-5, "0.001%")))
+    scale = (
+        tag("i", label, style=f"--shade:{-math.log(p) / _DARKEST:.2f}")
+        for p, label in ((1, "100%"), (0.1, "10%"), (0.01, "1%"), (1e-3, "0.1%"), (1e-5, "0.001%"))
+    )
     cut = t(" The first {count} tokens are shown.", count=SHOWN) if scores[0][1].tokens > SHOWN else ""
-    return markup.join([*blocks, tag("p.note.surprise", t("The probability that the model gave each token:"), *scale, cut)])
+    return markup.join(
+        [*blocks, tag("p.note.surprise", t("The probability that the model gave each token:"), *scale, cut)]
+    )
 
 
 def details(scores: Scores, t: Words) -> tuple[Html, Html]:
@@ -75,9 +115,21 @@ def details(scores: Scores, t: Words) -> tuple[Html, Html]:
             row: list[object] = [i + 1, tag("code", visible(token)[:40])]
             for (_, score), guessed in zip(group, expected, strict=True):
                 chance = "<unk> " * int(score.ids[i] == UNK) + percent(math.exp(-score.losses[i]))
-                row.append(markup.join([tag("b", chance), " ", tag("small", "  ".join(f"{visible(g)} {percent(p)}" for g, p in guessed[i]))]))
+                row.append(
+                    markup.join(
+                        [
+                            tag("b", chance),
+                            " ",
+                            tag("small", "  ".join(f"{visible(g)} {percent(p)}" for g, p in guessed[i])),
+                        ]
+                    )
+                )
             rows.append(row)
-        header = ["#", t("Token"), *(markup.join([cell_name(m.cell), " ", t("probability, and its own guesses")]) for m, _ in group)]
+        header = [
+            "#",
+            t("Token"),
+            *(markup.join([cell_name(m.cell), " ", t("probability, and its own guesses")]) for m, _ in group),
+        ]
         # An unknown token is more suspect than any known one, however likely <unk> was.
         mean = np.mean([score.losses[:SHOWN] + 100 * (score.ids[:SHOWN] == UNK) for _, score in group], 0)
         surprises.append(markup.table(header, (rows[i] for i in np.argsort(-mean)[:5])))
@@ -90,8 +142,20 @@ def formula(scores: Scores, t: Words) -> Html:
     for model, score in scores:
         terms = " + ".join(f"{loss:.2f}" for loss in score.losses[:6]) + " + …" * (score.tokens > 6)
         total = f"exp({score.loss * score.tokens:,.2f} / {score.tokens:,}) = exp({score.loss:.4f})"
-        lines.append(tag("p", cell_name(model.cell), f" exp(({terms}) / {score.tokens:,}) = {total} = ", tag("b", number(score.perplexity))))
-    bits = note(t("Bits per character: the same sum in bits, plus 8 for each byte of an unknown token, over the number of characters."))
+        lines.append(
+            tag(
+                "p",
+                cell_name(model.cell),
+                f" exp(({terms}) / {score.tokens:,}) = {total} = ",
+                tag("b", number(score.perplexity)),
+            )
+        )
+    bits = note(
+        t(
+            "Bits per character: the same sum in bits, plus 8 for each byte of an unknown token, "
+            "over the number of characters."
+        )
+    )
     return tag("div.formula", *lines, bits)
 
 
@@ -102,7 +166,10 @@ def as_csv(scores: Scores) -> str:
     for model, score in scores:
         tokens = (_as_text(visible(token)) for token in spelling(model, score))
         rows = zip(tokens, (score.ids == UNK).tolist(), score.losses.tolist(), strict=True)
-        writer.writerows((model.cell, i, token, int(unknown), f"{math.exp(-loss):.6g}", f"{loss:.5f}") for i, (token, unknown, loss) in enumerate(rows, 1))
+        writer.writerows(
+            (model.cell, i, token, int(unknown), f"{math.exp(-loss):.6g}", f"{loss:.5f}")
+            for i, (token, unknown, loss) in enumerate(rows, 1)
+        )
     return "\ufeff" + out.getvalue()  # the mark tells Excel that this is UTF-8
 
 

@@ -13,10 +13,14 @@ class Words:
 
     def __init__(self, language: str) -> None:
         self.language = language
-        self._table: dict[str, str] = {} if language == "en" else json.loads((STATIC / f"{language}.json").read_bytes())
+        self._table: dict[str, str] = (
+            {} if language == "en" else json.loads((STATIC / f"{language}.json").read_bytes())
+        )
 
     def __call__(self, text: str | Message, /, **values: object) -> str:
         if isinstance(text, Message):
-            text, values = text.template, text.values
-        filled = {name: self(value) if isinstance(value, Message) else value for name, value in values.items()}
+            return self(text.template, **text.values)
+        filled = {
+            name: self(value) if isinstance(value, Message) else value for name, value in values.items()
+        }
         return self._table.get(text, text).format(**filled)

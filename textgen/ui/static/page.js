@@ -8,9 +8,10 @@ window.textgen = {
     return key;
   },
 
-  textOf(card) {
+  // The models, the text and the tab to turn to.
+  toScore(models, card) {
     const parts = new DOMParser().parseFromString(card, "text/html").querySelectorAll(".prompt, .continuation");
-    return [...parts].map((part) => part.textContent).join("");
+    return [models, [...parts].map((part) => part.textContent).join(""), { __type__: "update", selected: "perplexity" }];
   },
 
   type(id, change) {

@@ -16,7 +16,7 @@ textgen.plot = ({ element, props, watch }) => {
     const { data, layout, axes } = JSON.parse(JSON.stringify(props.value));
     if (axes) {
       if (axis) data.forEach((trace) => (trace.x = trace.seconds));
-      Object.assign(layout.xaxis, { title: { text: axes[axis] }, uirevision: layout.uirevision + axis });
+      Object.assign(layout.xaxis, { title: { text: "" }, uirevision: layout.uirevision + axis }); // the switch names it
       drawSwitch(axes);
     }
     const grid = "rgba(128,128,128,0.22)";
@@ -28,7 +28,7 @@ textgen.plot = ({ element, props, watch }) => {
       font: { size: 16, color, family: fontFamily },
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
-      margin: { l: 60, r: 16, t: 8, b: 44 },
+      margin: { l: 60, r: 16, t: 8, b: axes ? 28 : 44 },
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     };
     await Plotly.react(div, data, { ...look, ...layout }, { displayModeBar: false, responsive: true });

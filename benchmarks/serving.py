@@ -1,0 +1,251 @@
+"""T9 and T10, a class of forty, and memory over time: all against a server on loopback."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import psutil
+from playwright.sync_api import expect, sync_playwright
+
+from benchmarks.report import best_time, line, timed
+from tests.browser import driver
+from tests.server import Server
+from textgen.data.named import built_in_text
+
+EMPTY_APP = """
+import sys, time, gradio as gr
+with gr.Blocks(analytics_enabled=False) as blocks:
+    button, out = gr.Button(elem_id="go"), gr.HTML(elem_id="out")
+    button.click(lambda: str(time.time()), None, out, show_progress="hidden")
+blocks.launch(server_port=int(sys.argv[-1]), quiet=True, prevent_thread_lock=True)
+print("http://127.0.0.1/#key=0", flush=True)
+blocks.block_thread()
+"""
+# Milliseconds from a click to the next change in an element, measured inside the browser.
+CLICK = """([button, target]) => new Promise((done) => {
+    const started = performance.now();
+    new MutationObserver((_, watcher) => (watcher.disconnect(), done(performance.now() - started)))
+        .observe(document.querySelector(target), {childList: true, characterData: true, subtree: true});
+    document.querySelector(button).click();
+})"""
+
+
+@contextlib.contextmanager
+def chromium():
+    with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
+        yield home, driver.launch(playwright)
+
+
+def p95(values):
+    return float(np.percentile(values, 95))
+
+
+def clicks(page, button, target, before=lambda _: None):
+    times = []
+    for turn in range(42):
+        before(turn)
+        page.wait_for_timeout(150)
+        times.append(page.evaluate(CLICK, [button, target]))
+    return p95(times[2:])
+
+
+def click_until(page, button, text):
+    shown = f"document.body.textContent.includes({text!r})"
+    return f"{timed(lambda: (page.click(button), page.wait_for_function(shown, polling=20))):.2f} s"
+
+
+def start_race(page, seconds, text=None):
+    driver.tab(page, "Train")
+    if text:
+        driver.upload(
+            page, "upload", {"name": "corpus.txt", "mimeType": "text/plain", "buffer": text.encode()}
+        )
+        expect(page.locator("#train-message")).to_contain_text("Read as")
+    driver.box(page, "seconds").fill(str(seconds))
+    page.wait_for_timeout(1000)
+    return timed(lambda: (page.click("#start"), driver.points(page, 3)))
+
+
+def t9(_):
+    importing = best_time(lambda: subprocess.run([sys.executable, "-c", "import torch, gradio"], check=True))
+    with chromium() as (home, browser):
+        launches = []
+        for _ in range(3):
+            started = time.perf_counter()
+            with Server(home) as server:
+                in_thread(crowd(server, 1))
+                answering = time.perf_counter() - started
+                driver.open_page(browser, server.url).close()
+                launches.append((time.perf_counter() - started, answering))
+    drawn, answering = min(launches)
+    measured = (
+        f"{drawn / importing:.2f} times the imports ({drawn:.2f} against {importing:.2f} s; first "
+        f"text over HTTP at {answering / importing:.2f} times)"
+    )
+    line("T9", "launch to a usable page in a cold browser", measured, 1.5, drawn <= 1.5 * importing)
+
+
+def t10(_):
+    with chromium() as (home, browser):
+        with Server(home, [sys.executable, "-c", EMPTY_APP]) as server:
+            page = browser.new_page()
+            page.goto(server.url)
+            page.wait_for_selector("#go")
+            empty = clicks(page, "#go", "#out")
+            page.close()
+        with Server(home) as server:
+            page = driver.open_page(browser, server.url)
+            first_text = clicks(page, "#generate", "#text-lstm")
+            driver.tab(page, "Perplexity")
+            text = driver.box(page, "score-text")
+            scores = clicks(
+                page, "#score", "#scores", lambda n: text.fill(f"Shares rose {n} percent after the report.")
+            )
+            for work, ours in (("first generated text", first_text), ("a sentence's scores", scores)):
+                line(
+                    "T10",
+                    work,
+                    f"{ours / empty:.1f} times an empty event ({ours:.0f} against {empty:.0f} ms, "
+                    "95th percentile)",
+                    5,
+                    ours <= 5 * empty,
+                )
+            text.fill("Shares rose after the report. " * 300)
+            line(
+                "time",
+                "scoring and drawing 1,800 tokens on the page",
+                click_until(page, "#score", "first 400"),
+            )
+            first_point = start_race(page, 30, built_in_text("python-source")[: 10**6])
+            line("T10", "first plot point on a 1 MB corpus", f"{first_point:.2f} s", "1 s", first_point <= 1)
+            page.wait_for_timeout(10_000)
+            held = psutil.Process(server.process.pid).memory_info().rss / 1e9
+            line("memory", "every shipped model and a default race", f"{held:.2f} GB", "1.5 GB", held < 1.5)
+            line("time", "Stop, until the models are kept", click_until(page, "#stop", "Stopped after"))
+            start_race(page, 30)
+            line("time", "Ctrl-C during a race, until exit", f"{timed(server.stop):.2f} s")
+
+
+async def call(client, index, data):
+    """One event as a browser sends it. Returns the times of its first and last data, and the last."""
+    session, started, first = secrets.token_hex(6), time.perf_counter(), None
+    (
+        await client.post(
+            "gradio_api/queue/join", json={"data": data, "fn_index": index, "session_hash": session}
+        )
+    ).raise_for_status()
+    async with client.stream("GET", f"gradio_api/queue/data?session_hash={session}") as response:
+        async for row in response.aiter_lines():
+            message = json.loads(row[5:]) if row.startswith("data:") else {}
+            if message.get("msg") in ("process_generating", "process_completed"):
+                assert message["success"], message
+                first = first or time.perf_counter() - started
+                if message["msg"] == "process_completed":
+                    return first, time.perf_counter() - started, message["output"]["data"]
+    raise ConnectionError("the stream ended early")
+
+
+async def crowd(server, visitors, together=True, watched=None):
+    """So many visitors ask for 100 tokens from three models, beside forty viewers of a `watched` run."""
+    async with httpx.AsyncClient(
+        base_url=server.url, timeout=60, limits=httpx.Limits(max_connections=None)
+    ) as client:
+        events = {
+            each["api_name"]: each["id"] for each in (await client.get("config")).json()["dependencies"]
+        }
+        viewers = []
+        for _ in range(40 if watched else 0):
+            token = (await call(client, events["admit"], ["", ""]))[2][0]
+            viewers.append(asyncio.create_task(call(client, events["page_watch"], [token, watched, "tab:0"])))
+        await asyncio.sleep(2 if watched else 0)
+        asks = (
+            call(client, events["generate"], ["ag-news", "Oil prices", 0.8, 100, seed])
+            for seed in range(visitors)
+        )
+        answers = await asyncio.gather(*asks) if together else [await ask for ask in asks]
+        assert not any(viewer.done() for viewer in viewers)
+        for viewer in viewers:
+            viewer.cancel()
+        return answers
+
+
+def in_thread(coroutine):
+    """Playwright's own event loop has this thread."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
+
+
+def load(_):
+    with chromium() as (home, browser), Server(home) as server:
+        alone = in_thread(crowd(server, 40, together=False))
+        line(
+            "time",
+            "/generate for one visitor",
+            f"first text {1000 * p95([a[0] for a in alone]):.0f} ms, all "
+            f"{1000 * p95([a[1] for a in alone]):.0f} ms",
+        )
+
+        def forty(work, soonest, latest):
+            firsts, lasts, texts = zip(*in_thread(crowd(server, 40)), strict=True)
+            same = list(texts) == [answer[2] for answer in alone]
+            measured = f"first text {p95(firsts):.2f} s, all done {max(lasts):.2f} s, texts as alone: {same}"
+            line(
+                "load",
+                work,
+                measured,
+                f"{soonest} s and {latest} s",
+                same and p95(firsts) <= soonest and max(lasts) <= latest,
+            )
+
+        forty("40 visitors at once", 1, 4)
+        host = driver.open_page(browser, server.host_url)
+        start_race(host, 100)
+        driver.unfold(host, "Runs:")
+        host.click("#publish")
+        host.wait_for_timeout(1000)
+        host.close()
+        forty("40 visitors while a job trains", 1.5, 6)
+        [run] = (server.home / "runs").iterdir()
+        [(first, *_)] = in_thread(crowd(server, 1, watched=run.name))
+        line(
+            "load",
+            "a click beside 40 viewers of a published run",
+            f"first text {first:.2f} s",
+            "1.5 s",
+            first <= 1.5,
+        )
+
+
+def soak(_, minutes=10):
+    """Train, generate and score over and over, in a browser and over HTTP."""
+    with chromium() as (home, browser), Server(home) as server:
+        page = driver.open_page(browser, server.url)
+        tools, samples, end = page.context.new_cdp_session(page), [], time.monotonic() + 60 * minutes
+        while time.monotonic() < end:
+            start_race(page, 8)
+            in_thread(crowd(server, 10))
+            page.wait_for_selector('#status :text("Finished")')
+            page.click("#use")
+            page.click("#generate")
+            page.wait_for_timeout(1000)
+            page.click("#score-gru")
+            page.wait_for_timeout(1000)
+            tools.send("HeapProfiler.collectGarbage")
+            samples.append(
+                (
+                    psutil.Process(server.process.pid).memory_info().rss,
+                    tools.send("Runtime.getHeapUsage")["usedSize"],
+                )
+            )
+    for name, values in zip(("server", "browser heap"), np.array(samples).T / 1e6, strict=True):
+        quarters = [float(np.median(part)) for part in np.array_split(values, 4)]
+        measured = f"{', '.join(f'{q:.0f}' for q in quarters)} MB by quarter, over {len(values)} races"
+        line("soak", name, measured, "under 10% from second to last", quarters[3] < 1.1 * quarters[1])
