@@ -50,6 +50,10 @@ def test_any_encoding_and_line_end_reads_the_same(text, encoding, newline, tmp_p
     assert read(tmp_path / "笔记 1", (text + newline + text).encode(encoding)).text == f"{text}\n{text}"
 
 
+def test_a_separately_saved_accent_reads_as_one_character(tmp_path):
+    assert read(tmp_path / "a.txt", "cafe\u0301", encoding="utf-8").text == "caf\u00e9"
+
+
 def test_no_byte_is_dropped_and_the_encoding_can_be_overruled(tmp_path):
     assert read(tmp_path / "a.txt", "é".encode(), encoding="cp1252").text == "Ã©"
     with pytest.raises(TextgenError, match="byte 2 does not fit"):

@@ -13,7 +13,7 @@ from textgen.models.catalog import shipped_sets
 
 PACKAGE = Path(textgen.__file__).parent
 EXAMPLES = json.loads((PACKAGE / "ui/static/examples.json").read_bytes())
-MEGABYTES = {"ag-news": 24, "tang-poems": 10, "shakespeare": 6}
+MEBIBYTES = {"ag-news": 24, "tang-poems": 10, "shakespeare": 6}
 LAYERS = [
     "messages",
     "settings",
@@ -29,15 +29,15 @@ LAYERS = [
 ]
 
 
-@pytest.mark.parametrize("name", MEGABYTES)
+@pytest.mark.parametrize("name", MEBIBYTES)
 def test_a_set_is_a_fair_race_within_its_size(name):
     models, sizes = textgen.load(name), [path.stat().st_size for path in shipped_sets()[name]]
     assert [model.cell for model in models] == ["rnn", "lstm", "gru"]
     assert len({model.record["results"]["tokens_seen"] for model in models}) == 1
-    assert max(sizes) < 10**7 and sum(sizes) < MEGABYTES[name] * 10**6
+    assert max(sizes) < 10**7 and sum(sizes) < MEBIBYTES[name] * 2**20
 
 
-@pytest.mark.parametrize("name", MEGABYTES)
+@pytest.mark.parametrize("name", MEBIBYTES)
 def test_each_model_ranks_a_real_sentence_above_scrambled_text_and_gibberish(name):
     models, (real, scrambled, _) = textgen.load(name), EXAMPLES[name]["texts"]
     best = textgen.perplexity(models, real)

@@ -29,7 +29,7 @@ def server(browser, tmp_path_factory):
 def visit(browser, server):
     """Opens the page as a new visitor. No page may raise an error or ask anything of another host."""
     faults = []
-    yield lambda url=server.url: open_page(browser, url, faults)
+    yield lambda url=server.url, **more: open_page(browser, url, faults, **more)
     for context in browser.contexts:
         context.close()
     assert not faults

@@ -17,8 +17,8 @@ def launch(playwright, *flags):
     return playwright.chromium.launch(executable_path=find_chromium(), args=[*quiet, *flags])
 
 
-def open_page(browser, url, faults=None):
-    page = browser.new_context(viewport={"width": 1366, "height": 650}).new_page()
+def open_page(browser, url, faults=None, locale="en-GB"):
+    page = browser.new_context(viewport={"width": 1366, "height": 650}, locale=locale).new_page()
     page.set_default_timeout(40_000)
     if faults is not None:
         ours = ("http://127.0.0.1", "blob:", "data:")

@@ -209,3 +209,18 @@ def test_download_restart_resume_import_and_train_further(visit, server):
     train(page, 1, STORY[::-1])
     expect(page.locator("#status")).to_contain_text("Finished")
     expect(page.locator("#train-cards .card")).to_have_count(1)
+
+
+def test_a_chinese_browser_opens_on_verse_and_can_switch(visit, server):
+    page = visit(server.host_url, locale="zh-CN")
+    expect(box(page, "generate-models")).to_have_value("tang-poems")
+    box(page, "prompt").dispatch_event("keypress", {"key": "Enter", "isComposing": True})
+    page.wait_for_timeout(700)
+    expect(page.locator("#text-gru")).to_contain_text("请点击")
+    box(page, "prompt").press("Enter")
+    expect(page.locator("#text-gru footer")).to_contain_text("种子")
+    page.get_by_role("button", name="English").click()
+    page.wait_for_url(server.url)
+    tab(ready(page), "Train")
+    unfold(page, "Runs:")
+    expect(page.locator("#publish")).to_be_visible()  # still the host

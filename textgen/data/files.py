@@ -1,12 +1,13 @@
 """Read the files that people have. The page, the command line and the API all come through here."""
 
 import codecs
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from textgen.data import tables
-from textgen.data.tokenizer import END, as_documents, lines_as_documents
+from textgen.data.tokenizer import END, as_documents, lines_as_documents, pieces
 from textgen.messages import Message, TextgenError
 from textgen.settings import Reading
 
@@ -24,7 +25,7 @@ class Source:
 
 
 def read_text(text: str, lines: bool) -> Source:
-    """Typed or decoded text, with its line ends made uniform."""
+    """Typed or decoded text, with its line ends and accents made uniform."""
     if END in text:
         raise TextgenError("The text holds NUL characters, so it is not plain text. Check its encoding.")
     try:
@@ -32,6 +33,8 @@ def read_text(text: str, lines: bool) -> Source:
     except UnicodeEncodeError:
         raise TextgenError("The text holds bytes that are not characters. Type it again.") from None
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # A letter and its accent become one character, however they were saved.
+    text = "".join(unicodedata.normalize("NFC", piece) for piece in pieces(text))
     return Source(lines_as_documents(text) if lines else text, lines)
 
 
@@ -113,7 +116,7 @@ def decode(path: Path, encoding: str = "") -> tuple[str, str]:
 
     data = path.read_bytes()
     if not encoding:
-        found = chardet.detect(data, max_bytes=max(1, len(data)), prefer_superset=True, compat_names=False)
+        found = chardet.detect(data, max_bytes=max(1, len(data)), prefer_superset=False, compat_names=False)
         if found["encoding"] is None:
             raise TextgenError(
                 "{name} is not a text file (it looks like {kind}). Save its text as .txt or .csv.",

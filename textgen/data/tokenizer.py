@@ -77,7 +77,7 @@ def pieces(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
         stop = start + _PIECE
-        for boundary in (END, "\n", " ", "\t", "。"):
+        for boundary in (END, "\n", " ", "\t", "。") if stop < len(text) else ():
             if (found := text.find(boundary, stop, stop + _PIECE)) >= 0:
                 stop = found + 1
                 break

@@ -33,9 +33,14 @@ class GenerateTab:
         with gr.Row(equal_height=True):
             self.models = page.model_menu(t("Models"), scale=2, elem_id="generate-models")
             self.prompt = gr.Textbox(
-                examples[0] if examples else "", label=t("Prompt"), scale=7, max_lines=3, elem_id="prompt",
+                examples[0] if examples else "",
+                label=t("Prompt"),
+                scale=7,
+                min_width=260,
+                max_lines=3,
+                elem_id="prompt",
                 placeholder=t("Type the start of a text, or leave it empty"),
-            )  # fmt: skip
+            )
             self.button = gr.Button(t("Generate"), variant="primary", scale=1, elem_id="generate")
         self.examples = panel(self.chips(page.default_set()), clicks=True, elem_id="prompt-examples")
         self.columns, self.sliders, self.score_buttons = [], [], []

@@ -11,7 +11,8 @@ from textgen.messages import TextgenError
 from textgen.service.studio import Studio, Waiting
 from textgen.settings import Sampling
 from textgen.ui.generate_tab import GenerateTab
-from textgen.ui.parts import Page
+from textgen.ui.markup import tag
+from textgen.ui.parts import Page, panel
 from textgen.ui.perplexity_tab import PerplexityTab
 from textgen.ui.train_tab import TrainTab
 from textgen.ui.words import Words
@@ -25,6 +26,8 @@ def build(studio: Studio, uploads: Path) -> gr.Blocks:
     ) as blocks:
         _page(blocks, studio, Words("en"), uploads)
         _endpoints(studio)
+    with blocks.route("中文", "/zh"):
+        _page(blocks, studio, Words("zh"), uploads)
     return blocks.queue(api_open=False, default_concurrency_limit=None, max_size=2000)
 
 
@@ -32,6 +35,8 @@ def _page(blocks: gr.Blocks, studio: Studio, t: Words, uploads: Path) -> None:
     # The secret is public. It is fixed only so that the token outlives a restart.
     token = gr.BrowserState("", storage_key="textgen", secret="textgen")
     admitted = gr.Textbox(visible="hidden")
+    other = ("中文", "zh") if t.language == "en" else ("English", "en")
+    panel(tag("button.link", other[0], data_language=other[1]), clicks=True, elem_classes="corner")
     with gr.Tabs() as tabs:
         page = Page(studio, t, uploads, token, tabs)
         with gr.Tab(t("Generate"), id="generate"):

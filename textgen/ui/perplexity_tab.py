@@ -26,7 +26,12 @@ class PerplexityTab:
         with gr.Row(equal_height=True):
             self.models = page.model_menu(t("Models"), scale=2, elem_id="score-models")
             self.text = gr.Textbox(
-                examples[0] if examples else "", label=t("Text"), scale=7, max_lines=3, elem_id="score-text"
+                examples[0] if examples else "",
+                label=t("Text"),
+                scale=7,
+                min_width=260,
+                max_lines=3,
+                elem_id="score-text",
             )
             self.button = gr.Button(t("Score"), variant="primary", scale=1, elem_id="score")
         self.examples = panel(self.chips(page.default_set()), clicks=True, elem_id="score-examples")

@@ -115,15 +115,8 @@ def details(scores: Scores, t: Words) -> tuple[Html, Html]:
             row: list[object] = [i + 1, tag("code", visible(token)[:40])]
             for (_, score), guessed in zip(group, expected, strict=True):
                 chance = "<unk> " * int(score.ids[i] == UNK) + percent(math.exp(-score.losses[i]))
-                row.append(
-                    markup.join(
-                        [
-                            tag("b", chance),
-                            " ",
-                            tag("small", "  ".join(f"{visible(g)} {percent(p)}" for g, p in guessed[i])),
-                        ]
-                    )
-                )
+                own = (tag("small.guess", tag("code", visible(g)), " " + percent(p)) for g, p in guessed[i])
+                row.append(markup.join([tag("b", chance), *(markup.join([" ", each]) for each in own)]))
             rows.append(row)
         header = [
             "#",

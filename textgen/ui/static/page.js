@@ -8,6 +8,14 @@ window.textgen = {
     return key;
   },
 
+  // Each language has a page of its own: the one chosen with the switch, or else the browser's.
+  followLanguage() {
+    const wanted = localStorage.getItem("textgen-language") || navigator.language;
+    const path = wanted.startsWith("zh") ? "/zh" : "/";
+    if (location.pathname.replace(/(.)\/$/, "$1") !== path) location.replace(path + location.search + location.hash);
+    else document.documentElement.lang = path === "/" ? "en" : "zh";
+  },
+
   // The models, the text and the tab to turn to.
   toScore(models, card) {
     const parts = new DOMParser().parseFromString(card, "text/html").querySelectorAll(".prompt, .continuation");
@@ -30,9 +38,10 @@ window.textgen = {
   // Buttons inside server-made markup say what they do in data attributes.
   clicks({ element, watch, trigger }) {
     element.addEventListener("click", (event) => {
-      const { fill, append, save, column, text } = event.target.closest("button")?.dataset ?? {};
+      const { fill, append, save, column, language, text } = event.target.closest("button")?.dataset ?? {};
       if (fill) textgen.type(fill, () => text);
       if (append) textgen.type(append, (typed) => typed + text);
+      if (language) localStorage.setItem("textgen-language", language), textgen.followLanguage();
       if (save) textgen.save(save, text);
       if (column !== undefined) (textgen.column = column), trigger("select");
       if (fill) setTimeout(() => trigger("select"));
@@ -43,6 +52,8 @@ window.textgen = {
     });
   },
 };
+
+textgen.followLanguage();
 
 // Enter that confirms an input method's composition must not submit.
 for (const type of ["keydown", "keypress"]) {
