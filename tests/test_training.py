@@ -163,6 +163,11 @@ def test_a_diverging_cell_stops_alone_and_keeps_its_best_weights():
     assert gru["valid_loss"] < rnn["valid_loss"] < math.log(len(trained.models[0].vocabulary))
 
 
+def test_weights_ruined_by_the_last_step_are_not_kept(tmp_path):
+    textgen.train(Text(PARAGRAPH), tmp_path, steps=6, rate=1000, weight_decay=10, half=True, **SMALL)
+    assert len(textgen.load(tmp_path)) == 3
+
+
 def test_a_plateau_halves_the_rate_for_good_and_the_best_weights_are_kept(tmp_path):
     (tmp_path / "valid.txt").write_text(STORY[:2000][::-1])  # the more it learns, the worse this gets
     choices = {"schedule": "plateau", "rate": 0.02, "check_every": 10, "steps": 50, "cells": "lstm"}

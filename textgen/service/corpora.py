@@ -45,6 +45,16 @@ class Corpora:
             raise
         return item
 
+    def keep_text(self, run: Item, text: str) -> None:
+        """Store a run's pasted text beside it, so that it can resume and need not stay in memory."""
+        data = text.encode(errors="replace")
+        self.shelf.make_room(run.owner, len(data))
+        write_atomically(self.shelf.folder(run) / "text.txt", data)
+
+    def request_of(self, run: Item) -> dict[str, Any]:
+        path = self.shelf.folder(run) / "text.txt"
+        return {**run.request, "text": path.read_bytes().decode()} if path.is_file() else run.request
+
     def paths(self, owner: str, upload: object) -> list[Path]:
         item = self.shelf.get(owner, upload, to_change=True)
         if not (paths := sorted(self.shelf.folder(item).glob("0*/*"))):
@@ -90,7 +100,7 @@ class Corpora:
             if source in NAMED:  # a shipped set has its corpus's name
                 request: dict[str, Any] = {"corpus": source, "choices": {}}
             else:
-                request = self.shelf.get(owner, source, to_change=True).request
+                request = self.request_of(self.shelf.get(owner, source, to_change=True))
             if not request or (request["corpus"] in NAMED and not at_hand(request["corpus"])):
                 return None
             like = model.tokenizer, model.vocabulary

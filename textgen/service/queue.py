@@ -69,6 +69,7 @@ class JobQueue:
             job.stop.set()
             if job in self._waiting:
                 self._waiting.remove(job)
+                job.release()
                 job.done.set()
 
     def place(self, job: Job) -> tuple[int, float]:

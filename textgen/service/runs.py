@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from textgen.messages import Message, TextgenError
 from textgen.models.network import count_parameters
@@ -16,7 +17,7 @@ from textgen.service.queue import Job
 from textgen.service.shelf import Item
 from textgen.settings import Course, resolve
 from textgen.training.folder import RunFolder
-from textgen.training.job import prepare, resumed_race
+from textgen.training.job import Reader, prepare, resumed_race
 from textgen.training.plan import DEFAULT_SECONDS, too_large
 from textgen.training.race import Race
 
@@ -24,22 +25,30 @@ from textgen.training.race import Race
 class TrainingJob(Job):
     """`give_way` is called between rounds, and may pause the race for more urgent work."""
 
-    def __init__(self, item: Item, library: Library, corpora: Corpora, give_way: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        item: Item,
+        library: Library,
+        corpora: Corpora,
+        request: dict[str, Any],
+        give_way: Callable[[], None],
+    ) -> None:
         course = Course.pick(resolve(item.request["choices"]))
         open_ended = course.steps or course.epochs
         super().__init__(
             item.owner, course.seconds or (limits.ALONE_SECONDS if open_ended else DEFAULT_SECONDS)
         )
         self.item, self.library, self.give_way = item, library, give_way
-        self.read = corpora.reader(item.owner, item.request, self._downloading)
+        self.read: Reader | None = corpora.reader(item.owner, request, self._downloading)
         self.race: Race | None = None
         self.phase, self.downloaded = "reading", 0  # then "training", then "evaluating"
         self.notes: list[Message] = []
 
     def run(self) -> None:
-        item, library = self.item, self.library
+        item, library, read = self.item, self.library, self.read
+        assert read is not None
         folder, choices = RunFolder(library.shelf.folder(item)), item.request["choices"]
-        race = resumed_race(folder, self.read, {})[0] if folder.state_path.is_file() else self._new_race()
+        race = resumed_race(folder, read, {})[0] if folder.state_path.is_file() else self._new_race(read)
         race.stop, self.race, self.phase = self.stop, race, "training"
         self.notes += [*race.corpus.notes, *race.plan.notes()]
         counting = threading.Thread(target=self._count, args=(race,), daemon=True)
@@ -79,12 +88,12 @@ class TrainingJob(Job):
             self.seconds, self.capped = self.elapsed() + race.timetable.budget - race.timetable.seconds, True
 
     def release(self) -> None:
-        self.race = None
+        self.race = self.read = None
 
-    def _new_race(self) -> Race:
+    def _new_race(self, read: Reader) -> Race:
         request = self.item.request
         earlier = self.library.models(self.owner, request["start_from"]) if request.get("start_from") else []
-        corpus, plan = prepare(self.read, request["choices"], earlier)
+        corpus, plan = prepare(read, request["choices"], earlier)
         vocabulary = len(corpus.vocabulary)
         if self.owner != HOST and (needed := plan.estimated_bytes(vocabulary)) > limits.RUN_GB * 1e9:
             raise too_large(needed, limits.RUN_GB * 1e9)

@@ -109,4 +109,4 @@ class Shelf:
         for path in self.folder(item).rglob("*"):
             with contextlib.suppress(OSError):  # a draft may go while we look
                 size += path.stat().st_size
-        return size
+        return max(size, 250_000)  # so that the quota bounds the number of items too

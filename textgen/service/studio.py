@@ -46,10 +46,11 @@ class Studio:
     # Training
 
     def start_run(self, owner: str, request: dict[str, Any]) -> Item:
-        item = Item("run", owner, self.corpora.title(owner, request), request)
-        job = self._submit(item)
+        item = Item("run", owner, self.corpora.title(owner, request), {**request, "text": ""})
+        job = self._submit(item, request)
         try:
             self.shelf.add(item)
+            self.corpora.keep_text(item, request["text"])
         except TextgenError as error:
             job.notes.append(error.message)
         return item
@@ -60,7 +61,7 @@ class Studio:
             raise TextgenError(
                 "Only a stopped run can be resumed. To train finished models further, start from them."
             )
-        self._submit(item)
+        self._submit(item, self.corpora.request_of(item))
         return item
 
     def stop_run(self, owner: str, run: object) -> None:
@@ -205,8 +206,8 @@ class Studio:
                 sampling.decoder_for(model)
                 scoring.score(model, "a")
 
-    def _submit(self, item: Item) -> TrainingJob:
-        job = TrainingJob(item, self.library, self.corpora, self.workers.give_way)
+    def _submit(self, item: Item, request: dict[str, Any]) -> TrainingJob:
+        job = TrainingJob(item, self.library, self.corpora, request, self.workers.give_way)
         self.queue.submit(job)
         self.runs[item.id] = job
         return job

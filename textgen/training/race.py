@@ -26,6 +26,7 @@ from textgen.training.plan import Plan
 from textgen.training.timetable import Timetable
 
 T = TypeVar("T")
+HALF_MAX = 65_504  # the largest fp16 number; a weight past it could not be stored
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Race:
         # On a CPU each cell has a thread of its own: small products share cores badly.
         with hardware.lanes(len(self.learners) if self.device.type == "cpu" else 1) as self._map:
             timetable.start()
-            if timetable.step == 0:
+            if not any(learner.standing.history for learner in self.learners.values()):
                 yield from self._check()
             while self._running() and not self.stop.is_set() and (progress := timetable.next_round()):
                 if not (round_ := list(itertools.islice(batches, len(progress)))):
@@ -126,13 +127,13 @@ class Race:
             yield from self._sample()
         if "epoch" in due and self.plan.course.epoch_reports:
             with contextlib.suppress(Stopped):
-                for cell, point in self._each(self._epoch_report, among=self._running()).items():
+                for cell, point in self._each(self._epoch_report, among=self._sound()).items():
                     yield Event("epoch", cell, point)
         timetable = self.timetable
         yield Event("progress", "", {"step": timetable.step, "share": timetable.share(), "due": sorted(due)})
 
     def _check(self) -> Iterator[Event]:
-        for cell, losses in self._each(self._sample_losses, among=self._running()).items():
+        for cell, losses in self._each(self._sample_losses, among=self._sound()).items():
             learner = self.learners[cell]
             if all(map(math.isfinite, losses.values())):
                 learner.review(losses.get("valid"))
@@ -145,14 +146,14 @@ class Race:
         This leaves no mark on the learners, so that a resumed run equals an unbroken one.
         """
         if self.timetable.step > self.timetable.checked:
-            for cell, losses in self._each(self._sample_losses, among=self._running()).items():
+            for cell, losses in self._each(self._sample_losses, among=self._sound()).items():
                 best = self.learners[cell].standing.best_loss
                 if best is None or losses["valid"] < best:
                     self.kept[cell] = losses.get("valid")
 
     def _sample(self) -> Iterator[Event]:
         settings = Sampling(length=self.plan.course.sample_length, seed=self.plan.course.seed)
-        for cell in self._running() if settings.length else ():
+        for cell in self._sound() if settings.length else ():
             model = self.model(cell, latest=True)
             with contextlib.suppress(TextgenError), np.errstate(all="ignore"):  # it may be diverging
                 text = sampling.start(model, "", settings, sampling.Decoder(model, quantise=False)).advance()
@@ -180,6 +181,13 @@ class Race:
 
     def _running(self) -> list[str]:
         return [cell for cell, learner in self.learners.items() if not learner.standing.diverged]
+
+    def _sound(self) -> list[str]:
+        """A step can ruin the weights, and the loss shows that only at the next step."""
+        weights = {cell: self.learners[cell].network.parameters() for cell in self._running()}
+        return [
+            cell for cell, each in weights.items() if all(w.detach().abs().max() < HALF_MAX for w in each)
+        ]
 
     def _each(self, work: Callable[..., T], *more: Any, among: list[str] | None = None) -> dict[str, T]:
         cells = list(self.learners) if among is None else among
