@@ -23,6 +23,7 @@ LAYERS = [
     "inference",
     "training",
     "api",
+    "lab",
     "service",
     "ui",
     "cli",

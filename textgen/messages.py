@@ -17,3 +17,11 @@ class TextgenError(Exception):
     def __init__(self, template: str, /, **values: object) -> None:
         self.message = Message(template, **values)
         super().__init__(str(self.message))
+
+
+def number(value: float) -> str:
+    """A perplexity or the like, with as many digits as are worth reading."""
+    for below, style in ((9.995, ".2f"), (1000, ",.1f"), (1e7, ",.0f")):
+        if value < below:
+            return format(value, style)
+    return f"{value:.1e}"

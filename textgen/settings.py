@@ -224,6 +224,15 @@ def resolve(choices: Choices) -> dict[str, Any]:
     return {**recipe, **given}
 
 
+def as_flags(choices: Choices) -> str:
+    """The choices as they are typed on the command line."""
+    flags = []
+    for name, value in choices.items():
+        flag = name.replace("_", "-")
+        flags.append(f"--{'' if value else 'no-'}{flag}" if isinstance(value, bool) else f"--{flag} {value}")
+    return " ".join(flags)
+
+
 def _cells(value: Any) -> tuple[str, ...]:
     names = value.lower().replace(",", " ").split() if isinstance(value, str) else value
     if not names:

@@ -82,6 +82,13 @@ def build_parser() -> argparse.ArgumentParser:
     text.add_argument("--file")
     add_settings(perplexity, Reading, only=["column", "encoding"])
 
+    lab = command("lab", "lab", "Show the evidence for one of the lab's ten questions", json=False)
+    lab.add_argument("number", metavar="N", help="1 to 10")
+    lab.add_argument("--text", help="Your own text, where the question takes one")
+    again = lab.add_mutually_exclusive_group()
+    again.add_argument("--again", action="store_true", help="Run a short version of the experiment now")
+    again.add_argument("--record", action="store_true", help="Run it in full, and replace the recording")
+
     command("models", "use", "List the shipped models")
     download = command("download", "corpus", "Fetch named corpora, for use offline", json=False)
     download.add_argument("names", nargs="*", metavar="NAME", help="default: all of them")

@@ -72,6 +72,11 @@ def _touches(before: str, last: str, token: str, quoted: bool) -> bool:
     return last == "." and (is_initial or token == "com")  # u.s. and amazon.com
 
 
+def visible(token: str) -> str:
+    """A token as it is shown on its own."""
+    return {END: "<eos>", "\n": "↵", " ": "␣", "\t": "⇥"}.get(token, token)
+
+
 def pieces(text: str) -> Iterator[str]:
     """Cut a long text into pieces, at the end of a document, a line or a word."""
     start = 0

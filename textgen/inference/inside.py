@@ -8,12 +8,20 @@ from textgen.data.vocabulary import BOS, Ids
 from textgen.inference.prompt import feed
 from textgen.inference.sampling import decoder_for, keep_top_p, weigh
 from textgen.inference.step import Array
+from textgen.messages import Message
 from textgen.models.checkpoint import Model
 from textgen.models.network import Network
 from textgen.settings import Sampling
 
 # Where each gate is in what the step returns, and its name.
 GATES = {"rnn": {}, "lstm": {0: "input", 1: "forget", 3: "output"}, "gru": {0: "reset", 1: "update"}}
+GATE_NAMES = {
+    "input": Message("input gate"),
+    "forget": Message("forget gate"),
+    "output": Message("output gate"),
+    "reset": Message("reset gate"),
+    "update": Message("update gate"),
+}
 
 
 def next_tokens(model: Model, typed: str, settings: Sampling, count: int = 8) -> list[tuple[str, str, float]]:

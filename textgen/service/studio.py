@@ -14,6 +14,7 @@ from textgen.models.checkpoint import Model
 from textgen.service import limits
 from textgen.service.corpora import FILES, Corpora
 from textgen.service.identity import HOST, Identities
+from textgen.service.lab import Lab
 from textgen.service.library import Library
 from textgen.service.queue import JobQueue
 from textgen.service.runs import TrainingJob
@@ -42,6 +43,7 @@ class Studio:
         self._scored: dict[str, list[scoring.Score]] = {}  # by owner, newest first
         self.shelf = Shelf(home / "runs", self._in_use, self._forget)
         self.library, self.corpora = Library(self.shelf), Corpora(self.shelf)
+        self.lab = Lab(self.library, self.queue, self.workers)
 
     # Training
 

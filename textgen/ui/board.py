@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from textgen.data.tokenizer import visible
 from textgen.inference.scoring import perplexity_of
+from textgen.messages import number
 from textgen.models.network import count_parameters
+from textgen.service.queue import Job
 from textgen.service.shelf import Item
 from textgen.service.studio import Studio
 from textgen.training.learner import why_diverged
 from textgen.ui import markup
-from textgen.ui.markup import Html, cell_name, duration, number, tag
+from textgen.ui.markup import Html, cell_name, duration, tag
 from textgen.ui.words import Words
 
 
@@ -92,6 +95,12 @@ def epochs(by_cell: dict[str, Lane], t: Words) -> Html:
     return markup.table(header, rows) if rows else markup.NOTHING
 
 
+def place_in_queue(studio: Studio, job: Job, t: Words) -> str:
+    ahead, seconds = studio.queue.place(job)
+    wait = duration(seconds, t)
+    return t("Number {place} in the queue: about {wait} to wait.", place=max(1, ahead), wait=wait)
+
+
 def status(studio: Studio, item: Item, by_cell: dict[str, Lane], t: Words) -> Html:
     job, share = studio.runs.get(item.id), None
     if job and job.error:
@@ -101,12 +110,7 @@ def status(studio: Studio, item: Item, by_cell: dict[str, Lane], t: Words) -> Ht
         if job.stop.is_set():
             text = t("Stopping…")
         elif job.started is None:
-            ahead, seconds = studio.queue.place(job)
-            text = t(
-                "Number {place} in the queue: about {wait} to wait.",
-                place=max(1, ahead),
-                wait=duration(seconds, t),
-            )
+            text = place_in_queue(studio, job, t)
         elif race is None:
             text = (
                 t("Downloading the corpus: {size:.1f} MB…", size=job.downloaded / 1e6)
@@ -171,7 +175,7 @@ def corpus_view(summary: dict[str, Any], t: Words) -> Html:
         return [
             tag("b", label),
             *(
-                markup.join([tag("code", markup.visible(e["token"])[:20]), tag("small", f" {e['id']}")])
+                markup.join([tag("code", visible(e["token"])[:20]), tag("small", f" {e['id']}")])
                 for e in entries
             ),
         ]

@@ -4,12 +4,12 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from textgen.ui.markup import visible
 from textgen.ui.words import Words
 
 Figure = dict[str, Any]
 COLOURS = {"rnn": "#d55e00", "lstm": "#0b84cc", "gru": "#009e73"}  # from Okabe and Ito's palette
-GREY = "#8a8f98"
+COLOURS |= {"first": "#b8569a", "second": "#c98a00", "plain": "#8a8f98"}
+GREY = COLOURS["plain"]
 
 
 def line(
@@ -137,23 +137,3 @@ def reach(sways: Mapping[str, Sequence[float]], t: Words) -> Figure:
     return figure(
         traces, t("Tokens back"), t("Gradient size"), yaxis={"type": "log", "exponentformat": "power"}
     )
-
-
-def gates(tokens: Sequence[str], openings: Mapping[str, Mapping[str, Sequence[float]]], t: Words) -> Figure:
-    names = {
-        "input": t("input gate"),
-        "forget": t("forget gate"),
-        "output": t("output gate"),
-        "reset": t("reset gate"),
-        "update": t("update gate"),
-    }
-    traces = [
-        line(f"{cell.upper()} {names[gate]}", range(len(tokens)), values, COLOURS[cell], dash)
-        for cell, by_gate in openings.items()
-        for (gate, values), dash in zip(by_gate.items(), ("dot", "solid", "dash"), strict=False)
-    ]
-    ticks = {
-        "tickvals": list(range(len(tokens))),
-        "ticktext": [html.escape(visible(token)[:16], quote=False) for token in tokens],
-    }
-    return figure(traces, "", t("Mean opening"), xaxis=ticks, yaxis={"range": [0, 1]})

@@ -10,6 +10,7 @@ import gradio as gr
 import numpy as np
 
 from textgen.data.files import read_lines
+from textgen.data.tokenizer import visible
 from textgen.data.vocabulary import EOS
 from textgen.inference import inside
 from textgen.inference.beam import result_lines
@@ -248,7 +249,7 @@ class GenerateTab:
             bars = (
                 tag(
                     "button.bar",
-                    tag("span", markup.visible(token)),
+                    tag("span", visible(token)),
                     tag("i", style=f"width:{60 * chance:.1f}%"),
                     tag("small", markup.percent(chance)),
                     data_append="prompt",

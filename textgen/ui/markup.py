@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable, Sequence
 
-from textgen.data.tokenizer import END
+from textgen.data.tokenizer import visible
 from textgen.service.studio import Waiting
 from textgen.ui.words import Words
 
@@ -43,23 +43,6 @@ def note(text: str) -> Html:
 
 def cell_name(cell: str) -> Html:
     return tag(f"b.cell.{cell}", cell.upper())
-
-
-def visible(token: str) -> str:
-    """A token as it is shown on its own."""
-    return {END: "<eos>", "\n": "↵", " ": "␣", "\t": "⇥"}.get(token, token)
-
-
-def number(value: float) -> str:
-    return (
-        f"{value:.2f}"
-        if value < 9.995
-        else f"{value:,.1f}"
-        if value < 1000
-        else f"{value:,.0f}"
-        if value < 1e7
-        else f"{value:.1e}"
-    )
 
 
 def percent(share: float) -> str:

@@ -11,6 +11,7 @@ from textgen.messages import TextgenError
 from textgen.service.studio import Studio, Waiting
 from textgen.settings import Sampling
 from textgen.ui.generate_tab import GenerateTab
+from textgen.ui.lab_tab import LabTab
 from textgen.ui.markup import tag
 from textgen.ui.parts import Page, panel
 from textgen.ui.perplexity_tab import PerplexityTab
@@ -45,6 +46,8 @@ def _page(blocks: gr.Blocks, studio: Studio, t: Words, uploads: Path) -> None:
             train = TrainTab(page)
         with gr.Tab(t("Perplexity"), id="perplexity"):
             perplexity = PerplexityTab(page)
+        with gr.Tab(t("Lab"), id="lab") as lab_tab:
+            lab = LabTab(page)
 
     def admit(known: object, key: object) -> tuple[str, str]:
         return studio.identities.admit(known, str(key)), "yes"
@@ -61,6 +64,7 @@ def _page(blocks: gr.Blocks, studio: Studio, t: Words, uploads: Path) -> None:
     generate.wire()
     train.wire(admitted.change, train_tab.select)
     perplexity.wire()
+    lab.wire(admitted.change, lab_tab.select)
     for lane, button in enumerate(generate.score_buttons):
         moved = button.click(
             None,

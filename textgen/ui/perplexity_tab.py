@@ -7,11 +7,13 @@ from pathlib import Path
 
 import gradio as gr
 
+from textgen.data.tokenizer import visible
 from textgen.inference import inside
 from textgen.inference.scoring import spelling
+from textgen.lab.q08_gates import gates_chart
 from textgen.messages import TextgenError
 from textgen.service.studio import Waiting
-from textgen.ui import figures, markup, scores
+from textgen.ui import figures, markup, pictures, scores
 from textgen.ui.markup import Html, note, tag
 from textgen.ui.parts import Form, Page, Updates, examples_for, panel, plot
 
@@ -151,15 +153,15 @@ class PerplexityTab:
             "How much each earlier token sways the prediction of token {number}, “{token}”: the "
             "size of the gradient, with each row scaled to its largest.",
             number=chosen,
-            token=markup.visible(tokens[chosen - 1]),
+            token=visible(tokens[chosen - 1]),
         )
-        gates = {model.cell: inside.gate_openings(model, score.ids[:_LOOKED_AT]) for model, score in group}
+        gates = gates_chart([model for model, _ in group], tokens, group[0][1].ids[:_LOOKED_AT])
         return {
             self.memory: markup.join(
                 [note(caption), scores.aligned(list(sways), tokens, shades, tips, "sway")]
             ),
             self.reach: figures.reach({cell: sway[::-1].tolist() for cell, sway in sways.items()}, t),
-            self.gates: figures.gates(tokens, gates, t),
+            self.gates: pictures.chart(gates, t),
         }
 
     async def csv(self, form: Form) -> AsyncIterator[Updates]:

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from textgen.data.tokenizer import visible
 from textgen.data.vocabulary import UNK
 from textgen.inference.scoring import Score, comparable, guesses, spelling
+from textgen.messages import number
 from textgen.models.checkpoint import Model
 from textgen.ui import markup
-from textgen.ui.markup import Html, cell_name, note, number, percent, tag, visible
+from textgen.ui.markup import Html, cell_name, note, percent, tag
 from textgen.ui.words import Words
 
 Scores = Sequence[tuple[Model, Score]]

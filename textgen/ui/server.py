@@ -43,10 +43,11 @@ def serve(host: str | None, port: int | None, open_browser: bool) -> None:
         font=["system-ui", "sans-serif"],
         font_mono=["ui-monospace", "monospace"],
     )
+    scripts = _static("page.js", "plot.js", "lab.js")
     try:
         blocks.launch(
             server_name=host, server_port=port, prevent_thread_lock=True, quiet=True, ssr_mode=False,
-            theme=theme, css=_static("page.css"), head=f"<script>{_static('page.js', 'plot.js')}</script>",
+            theme=theme, css=_static("page.css"), head=f"<script>{scripts}</script>",
             footer_links=[], run_history=False, enable_monitoring=False, mcp_server=False,
             max_threads=400, max_file_size=limits.UPLOAD_MB * 10**6, state_session_capacity=200,
             app_kwargs={"middleware": [Middleware(Gate, uploads=uploads)], "routes": routes(studio)},

@@ -17,6 +17,10 @@ class Words:
             {} if language == "en" else json.loads((STATIC / f"{language}.json").read_bytes())
         )
 
+    def label(self, label: str | Message) -> str:
+        """A message in this language. A plain string is data, and stays as it is."""
+        return self(label) if isinstance(label, Message) else label
+
     def __call__(self, text: str | Message, /, **values: object) -> str:
         if isinstance(text, Message):
             return self(text.template, **text.values)
