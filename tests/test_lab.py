@@ -23,8 +23,9 @@ RECORDED = [number for number, question in QUESTIONS.items() if question.experim
 TINY = 0.01
 
 
-def table(number, value=None, **more):
-    return [list(map(str, row)) for row in QUESTIONS[number].evidence(value, load, **more).rows]
+def table(number, value=None):
+    rows = QUESTIONS[number].evidence(value, load).rows
+    return [[" ".join(str(cell).split()) for cell in row] for row in rows]
 
 
 @pytest.mark.parametrize("number", QUESTIONS)
@@ -87,7 +88,11 @@ def test_a_riddle_shows_its_answer_only_at_the_start():
 
 @pytest.mark.parametrize(
     ("gru", "verdict"),
-    [([1.4, 1.45, 1.49], "the GRU is ahead by 0.100"), ([1.4, 1.45, 1.51], "it is a tie"), ([1.7] * 3, "the LSTM is")],
+    [
+        ([1.4, 1.45, 1.49], "the GRU is ahead by 0.100"),
+        ([1.4, 1.45, 1.51], "it is a tie"),
+        ([1.7] * 3, "the LSTM is"),
+    ],
 )
 def test_a_caption_follows_the_numbers_and_overlapping_ranges_are_a_tie(gru, verdict):
     seeds = [

@@ -43,7 +43,9 @@ def test_a_link_opens_a_question_and_the_answer_is_kept_and_exported(visit, serv
     exported = page.context.new_page()
     exported.goto(file.as_uri())
     assert exported.locator("blockquote").text_content() == answer
-    assert exported.evaluate("[...document.images].map((i) => [i.src.slice(0, 5), i.naturalWidth])") == [["data:", 880]]
+    assert exported.evaluate("[...document.images].map((i) => [i.src.slice(0, 5), i.naturalWidth])") == [
+        ["data:", 880]
+    ]
     for part in ("Why do the losses", "At a gap of", "Recorded on", "--hidden 64", "Seed 2"):
         expect(exported.locator("body")).to_contain_text(part)
 

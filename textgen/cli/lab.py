@@ -31,7 +31,8 @@ def lab(number: str, text: str | None, again: bool, **options: bool) -> None:
     values: list[str | None] = [*asked.options] or [text]
     for value in values:
         evidence = asked.evidence(value, recording=recording)
-        rows = [dict(zip(map(str, evidence.header), map(str, row), strict=True)) for row in evidence.rows]
+        cells = ([" ".join(str(cell).split()) for cell in row] for row in evidence.rows)
+        rows = [dict(zip(map(str, evidence.header), row, strict=True)) for row in cells]
         caption = " ".join(map(str, evidence.caption + evidence.sources()))
         if rows not in shown:  # some controls change only the picture
             print(f"\n[{asked.options[value]}]" if value in asked.options and not evidence.command else "")

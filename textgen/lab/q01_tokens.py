@@ -34,24 +34,22 @@ def show(asked: Asked) -> Evidence:
     recording, text = asked.recording, read_text(asked.value.strip(), lines=False).text
     models = [asked.load(name)[0] for name in (*CORPORA, "shakespeare")]
     known = {token for model in models for token in model.vocabulary.tokens}
-    chips: dict[str, list[tuple[str, bool]]] = {}
-    rows: list[list[Label]] = []
+    chips = {}
     for kind in KINDS:
         tokenizer = Tokenizer(kind, lower=True)
-        tokens = tokenizer.split(tokenizer.prepare(text))
-        chips[kind] = [(token, token in known) for token in tokens]
-        facts = [(len(tokens), sum(token not in known for token in tokens) / len(tokens))]
-        for name in CORPORA:
-            size, unknown = (
-                recording[f"{name} {kind} {fact}"].middle[0] for fact in ("vocabulary", "unknown")
-            )
-            facts.append((int(size), unknown))
-        rows.append([kind, *(f"{count:,} · {share:.1%}" for count, share in facts)])
-    header: list[Label] = [
-        "",
-        Message("Your text: length · unknown"),
-        Message("News: vocabulary · unknown"),
-        Message("Verse: vocabulary · unknown"),
+        chips[kind] = [(token, token in known) for token in tokenizer.split(tokenizer.prepare(text))]
+    unknown = (sum(not is_known for _, is_known in row) / len(row) for row in chips.values())
+
+    def recorded(name: str, fact: str, style: str) -> list[str]:
+        return [recording[f"{name} {kind} {fact}"].show(style=style) for kind in KINDS]
+
+    rows: list[list[Label]] = [
+        [Message("Your text: tokens"), *(str(len(row)) for row in chips.values())],
+        [Message("Your text: unknown"), *(f"{share:.0%}" for share in unknown)],
+        [Message("News: vocabulary"), *recorded("ag-news", "vocabulary", ",.0f")],
+        [Message("News: unknown"), *recorded("ag-news", "unknown", ".1%")],
+        [Message("Verse: vocabulary"), *recorded("tang-poems", "vocabulary", ",.0f")],
+        [Message("Verse: unknown"), *recorded("tang-poems", "unknown", ".1%")],
     ]
     caption = Message(
         "Your text is {chars:,} characters, or {words:,} word tokens. Split at spaces, {share:.0%} of "
@@ -59,7 +57,7 @@ def show(asked: Asked) -> Evidence:
         chars=len(chips["char"]), words=len(chips["word"]),
         share=recording["tang-poems whitespace unknown"].middle[0],
     )  # fmt: skip
-    return Evidence(Chips(chips), header, rows, [caption], recording=recording)
+    return Evidence(Chips(chips), ["", *KINDS], rows, [caption], models, recording)
 
 
 QUESTION = Question(
@@ -71,7 +69,7 @@ QUESTION = Question(
         "the unknown rate is measured on the held-out part."
     ),
     show,
-    example="The market rose, but oil didn't. 今天的天气很好，我们去看山。",
+    example="The market rose, but oil didn't. 今天山中下雨，明天再去看花。",
     experiment=experiment,
     trains=False,
 )

@@ -37,8 +37,8 @@ def show(asked: Asked) -> Evidence:
         [Message("New ids, rows left in place"), *map(number, left)],
     ]
     picture = Grid(
-        Message("The first {count} numbers of each token's row in the LSTM's embedding", count=COLUMNS),
-        [str(column) for column in range(1, COLUMNS + 1)],
+        Message("The first {count} numbers of each row, in the LSTM", count=COLUMNS),
+        [],
         [f"{visible(token)[:16]} → {i}" for token, i in zip(tokens[:ROWS], ids.tolist(), strict=False)],
         networks[1].embedding.weight[ids[:ROWS].tolist(), :COLUMNS].tolist(),
     )

@@ -4,7 +4,7 @@ from textgen.lab import writing
 from textgen.lab.question import Asked, Chart, Evidence, Label, Question, Series
 from textgen.messages import Message, number
 
-LENGTH = 60
+LENGTH = 200
 KINDS = (Message("Its own greedy text"), Message("Its own sample"), Message("Your text"))
 
 
@@ -20,19 +20,15 @@ def show(asked: Asked) -> Evidence:
     ]
     lstm, repeated = models[1], list(map(writing.repeated_pairs, texts["lstm"]))
     written = (writing.spell(lstm, list(map(lstm.vocabulary.spell, t.tolist()))) for t in texts["lstm"][:2])
-    rows: list[list[Label]] = [
-        [kind, " ".join(text.split()), f"{share:.0%}"]
-        for kind, text, share in zip(KINDS, written, repeated, strict=False)
-    ]
+    rows: list[list[Label]] = [[kind, text] for kind, text in zip(KINDS, written, strict=False)]
     caption = Message(
-        "The LSTM scores its greedy text at {greedy}, its sample at {sample} and your text at {real}; they "
-        "repeat {first:.0%}, {second:.0%} and {third:.0%} of their token pairs. Only the last group of "
-        "bars compares models, and there the {best} is lowest.",
+        "The LSTM scores its greedy text at {greedy}, its sample at {sample} and your text at {real}. The "
+        "greedy text repeats {first:.0%} of its token pairs, the sample {second:.0%}. Only the last group "
+        "of bars compares models, and there the {best} is lowest.",
         **dict(zip(("greedy", "sample", "real"), map(number, scores["lstm"]), strict=True)),
-        **dict(zip(("first", "second", "third"), repeated, strict=True)),
-        best=min(scores, key=lambda cell: scores[cell][-1]).upper(),
-    )
-    header: list[Label] = ["LSTM", Message("Text"), Message("Repeated pairs")]
+        first=repeated[0], second=repeated[1], best=min(scores, key=lambda cell: scores[cell][-1]).upper(),
+    )  # fmt: skip
+    header: list[Label] = ["LSTM", Message("Text")]
     chart = Chart("", Message("Perplexity"), series)
     return Evidence(chart, header, rows, [caption, *writing.unknown_warning(ids)], models)
 
@@ -41,7 +37,7 @@ QUESTION = Question(
     4,
     Message("Does a lower perplexity mean more fluent text?"),
     Message(
-        "Each model continues the first three tokens of your text for 60 tokens: greedily, and at "
+        "Each model continues the first three tokens of your text for 200 tokens: greedily, and at "
         "temperature 0.8 with seed 0. It then scores its own two texts and yours, leaving out those three."
     ),
     show,

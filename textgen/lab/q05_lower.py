@@ -11,21 +11,28 @@ from textgen.lab.question import Asked, Chart, Evidence, Label, Question, Series
 from textgen.lab.recording import TEXTBOOK, Numbers, Spread, Trial, prose
 from textgen.messages import Message, number
 
-TEMPERATURES = (0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.2, 1.5)
+TEMPERATURES = (0, 0.3, 0.5, 0.8, 1.0, 1.2, 1.5)
+NEWS = f"""{writing.PASSAGE}
+Heavy rain forced thousands of people from their homes in the south of the country on Friday, and \
+officials said that roads to several towns could stay closed until the end of the week.
+The home team won its third straight game on Sunday night, scoring twice in the last ten minutes to \
+move within two points of the league leaders.
+A new version of the software will go on sale in March, the company said, with better security and a \
+lower price for schools and small businesses."""
 
 
 def sweep(asked: Asked) -> Evidence:
-    [_, model, _], tokens, ids = writing.read(replace(asked, value=str(writing.PASSAGE)))
+    [_, model, _], tokens, ids = writing.read(replace(asked, value=NEWS))
     length, scores, repeats = len(ids) - writing.OPENING, [], []
     for temperature in TEMPERATURES:
-        texts = [writing.write(model, tokens, temperature, length, seed) for seed in range(4)]
+        texts = [writing.write(model, tokens, temperature, length, seed) for seed in range(2)]
         scores.append(float(np.exp(np.log([writing.perplexity(model.network, t) for t in texts]).mean())))
         repeats.append(100 * float(np.mean(list(map(writing.repeated_pairs, texts)))))
     real, real_repeats = writing.perplexity(model.network, ids), 100 * writing.repeated_pairs(ids)
     series = [
         Series(Message("The LSTM's own text, by temperature"), "lstm", scores, repeats, "points",
                [f"{t:g}" for t in TEMPERATURES]),
-        Series(Message("A news paragraph"), "first", [real], [real_repeats], "points"),
+        Series(Message("Written news"), "first", [real], [real_repeats], "points"),
     ]  # fmt: skip
     rows: list[list[Label]] = [
         [f"{t:g}", number(score), f"{share:.0f}%"]
@@ -34,7 +41,7 @@ def sweep(asked: Asked) -> Evidence:
     lowest, nearest = int(np.argmin(scores)), int(np.abs(np.log(np.array(scores) / real)).argmin())
     caption = Message(
         "The lowest perplexity, {lowest}, comes at temperature {cold:g}, where {share:.0f}% of the token "
-        "pairs are repeats. The news paragraph scores {real}, nearest to temperature {near:g}.",
+        "pairs are repeats. The written news scores {real}, nearest to temperature {near:g}.",
         lowest=number(scores[lowest]), cold=TEMPERATURES[lowest], share=repeats[lowest],
         real=number(real), near=TEMPERATURES[nearest],
     )  # fmt: skip
@@ -83,8 +90,8 @@ QUESTION = Question(
     5,
     Message("Is a lower perplexity always better?"),
     Message(
-        "Temperature: the shipped news LSTM continues three tokens four times at each temperature, for as "
-        "long as a news paragraph written for this page. Every text is scored at temperature 1. "
+        "Temperature: the shipped news LSTM continues three tokens twice at each temperature, for as "
+        "long as some news items written for this page. Every text is scored at temperature 1. "
         "Overfitting: an LSTM with no dropout reads one small text over and over."
     ),
     lambda asked: (sweep if asked.value == "temperature" else overfitting)(asked),

@@ -143,7 +143,8 @@ QUESTION = Question(
     Message(
         "Loss: three cells of one width learn from the same batches. Gradient: in those trained models, how "
         "much one prediction's loss moves with each earlier input, as the median over 256 held-out places. "
-        "Recall: new models see one of 8 symbols and then random others, and must name the first."
+        "Recall: new models see one of 8 symbols and then random others, and must name the first. "
+        "Each gap has its own models, trained on gaps up to that length and tested at exactly that length."
     ),
     lambda asked: {"loss": loss, "gradient": gradient, "recall": recall}[asked.value](asked),
     options={"recall": Message("Recall"), "gradient": Message("Gradient size"), "loss": Message("Loss")},

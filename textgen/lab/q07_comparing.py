@@ -14,7 +14,7 @@ def show(asked: Asked) -> Evidence:
     names = [model.cell.upper() for model in models]
     columns = [*(Message("The {cell}'s text", cell=name) for name in names), Message("Your text")]
     picture = Grid(
-        Message("Perplexity. Compare down a column: its lowest is the darkest"),
+        Message("Perplexity: compare within a column only"),
         columns,
         [Message("Scored by the {cell}", cell=name) for name in names],
         (scores.min(0) / scores).tolist(),

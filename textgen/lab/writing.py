@@ -18,7 +18,7 @@ from textgen.settings import Sampling
 SENTENCE = Message("Oil prices fell on Tuesday, but shares in London rose.")
 PASSAGE = Message(
     "Shares in the company fell on Monday after it warned that sales in Europe would be weaker than "
-    "expected. The firm, which employs about 4,000 people, said it would close two plants next year "
+    "expected. The firm, which has about 4,000 workers, said it would close two plants next year "
     "and was in talks with unions about the job cuts."
 )
 OPENING = 3  # the tokens of a text that serve as its prompt

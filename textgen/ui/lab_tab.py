@@ -125,10 +125,9 @@ class LabTab:
         caption = tag("p", " ".join(map(t, evidence.caption)))
         command = tag("code.command", evidence.command) if evidence.command else ""
         method = [tag("p", t(question.method)), *(tag("code.command", line) for line in evidence.settings())]
+        rows = ([tag("div", t.label(cell)) for cell in row] for row in evidence.rows)
         return updates | {
-            self.table: markup.table(
-                list(map(t.label, evidence.header)), (list(map(t.label, row)) for row in evidence.rows)
-            ),
+            self.table: markup.table(list(map(t.label, evidence.header)), rows),
             self.caption: markup.join([caption, command, note(" ".join(map(t, evidence.sources())))]),
             self.method: tag("details", tag("summary", t("Method")), *method, self.seeds(evidence)),
         }

@@ -12,6 +12,8 @@ from textgen.ui.markup import Html, tag
 from textgen.ui.words import Words
 
 _PALE = "rgba(128,128,128,0.08)"
+# Cells that score alike must not hide each other.
+_MARKERS = {"lstm": {"symbol": "square", "size": 14}, "gru": {"symbol": "diamond", "size": 10}}
 
 
 def chart(picture: Chart, t: Words) -> Figure:
@@ -49,7 +51,11 @@ def _traces(series: Series, t: Words) -> list[Figure]:
     if series.style == "bars":
         inside = {"textposition": "inside", "insidetextanchor": "start"} if isinstance(y, Spread) else {}
         return [trace | {"type": "bar", "marker": {"color": colour}, "textposition": "outside"} | inside]
-    look = {"marker": {"size": 10}, "textposition": "top right", "textfont": {"color": colour}}
+    look = {
+        "marker": _MARKERS.get(series.colour, {"size": 11}),
+        "textposition": "top right",
+        "textfont": {"color": colour},
+    }
     return [trace | look | {"mode": "lines+markers+text"}]
 
 
@@ -57,8 +63,8 @@ def grid(picture: Grid, t: Words) -> Figure:
     trace: Figure = {"type": "heatmap", "z": picture.shades, "xgap": 2, "ygap": 2, "hoverinfo": "z"}
     if picture.labels:
         trace |= {"text": picture.labels, "texttemplate": "%{text}", "showscale": False, "hoverinfo": "skip"}
-        trace |= {"colorscale": [[0, _PALE], [0.8, "rgba(99,102,241,0.25)"], [1, "rgba(99,102,241,0.6)"]]}
-        trace["textfont"] = {"size": 22}
+        trace["colorscale"] = [[0, "#f1f2f6"], [0.9, "#dde1fd"], [1, "#a5b4fc"]]
+        trace["textfont"] = {"size": 22, "color": "#111"}
     else:
         trace |= {"zmid": 0, "colorscale": [[0, COLOURS["second"]], [0.5, _PALE], [1, COLOURS["lstm"]]]}
 

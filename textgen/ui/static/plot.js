@@ -22,6 +22,7 @@ textgen.plot = ({ element, props, watch }) => {
     const grid = "rgba(128,128,128,0.22)";
     for (const name of ["xaxis", "yaxis"]) {
       layout[name] = { gridcolor: grid, zerolinecolor: grid, automargin: true, ...layout[name] };
+      layout[name].title = { ...layout[name].title, font: { size: 16 }, standoff: 8 };
     }
     const { color, fontFamily } = getComputedStyle(div);
     const look = {
@@ -29,7 +30,7 @@ textgen.plot = ({ element, props, watch }) => {
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
       margin: { l: 60, r: 16, t: 8, b: axes ? 28 : 44 },
-      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     };
     await Plotly.react(div, data, { ...look, ...layout }, { displayModeBar: false, responsive: true });
   }
