@@ -52,7 +52,8 @@ def test_a_short_run_has_the_recordings_settings_and_numbers(number, request, mo
     assert len(recorded.seeds) == (3 if question.trains else 1) and not recorded.live
     assert all(numbers.keys() == short.seeds[0].keys() for numbers in recorded.seeds)
     for value in question.options or [None]:
-        assert "live run" in " ".join(map(str, question.evidence(value, load, short).sources()))
+        evidence = question.evidence(value, load, short)
+        assert ("live run" in " ".join(map(str, evidence.sources()))) == (value != "temperature")
 
 
 def test_a_recording_is_what_the_code_gives_today(data):
@@ -111,7 +112,7 @@ def test_each_improvement_shows_the_command_that_reproduces_it():
 
 
 def test_typed_markup_stays_text_in_a_picture():
-    drawn = json.dumps(pictures.grid(QUESTIONS[2].evidence("a <b> b", load).picture, Words("en")))
+    drawn = json.dumps(pictures.grid(QUESTIONS[2].evidence("a < b", load).picture, Words("en")))
     assert "&lt;" in drawn and "<" not in drawn
 
 

@@ -24,7 +24,7 @@ def test_every_question_has_a_picture_a_table_and_a_caption(visit, locale, t):
                 page.locator(f"#lab-options [data-text={value}]").click()
             expect(page.locator("#lab-caption")).to_contain_text(t(question.evidence(value).caption[0]))
             expect(page.locator("#lab-table tbody tr").nth(1)).to_be_visible()
-            expect(page.locator("#lab-chips code, #lab-plot .xtick").first).to_be_visible()
+            expect(page.locator("#lab-chips code, #lab-plot g.ytick text").first).to_be_visible()
 
 
 def test_a_link_opens_a_question_and_the_answer_is_kept_and_exported(visit, server, tmp_path):
@@ -57,7 +57,7 @@ def test_own_text_stays_text_and_an_experiment_runs_again(visit, server):
     box(page, "lab-text").press("Enter")
     expect(page.locator("#lab-chips")).to_contain_text("<imgsrc=x>${6*7}")
     turn_to(page, 2)
-    expect(page.locator("#lab-plot .ytick").nth(1)).to_contain_text("img")
+    expect(page.locator("#lab-plot g.ytick").first).to_contain_text("$ → ")
     turn_to(page, 3)
     expect(page.locator("#lab-caption")).to_contain_text("Recorded on")
     page.click("#again")

@@ -1,11 +1,13 @@
 """The `textgen` command. Its flags come from the settings; its work is done by `textgen.api`."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 
 from textgen.data.named import NAMED
@@ -100,6 +102,17 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Imports make many objects and no garbage, so looking for garbage among them only takes time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
@@ -107,7 +120,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
     try:
         # Each command imports only what it needs.
-        module = importlib.import_module(f"textgen.cli.{options.pop('module')}")
+        with no_collection():
+            module = importlib.import_module(f"textgen.cli.{options.pop('module')}")
         return getattr(module, options.pop("command"))(**options) or 0
     except TextgenError as error:
         print(f"textgen: {error}", file=sys.stderr)

@@ -2,11 +2,14 @@
 
 import os
 
+from textgen.cli import no_collection
+
 
 def app(host: str | None = None, port: int | None = None, no_browser: bool = False) -> None:
     # NumPy's threads would spin against the training threads. This must precede its import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-    from textgen.ui.server import serve
+    with no_collection():
+        from textgen.ui.server import serve
 
     serve(host, port, open_browser=not no_browser)

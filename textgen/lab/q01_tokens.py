@@ -57,7 +57,7 @@ def show(asked: Asked) -> Evidence:
         chars=len(chips["char"]), words=len(chips["word"]),
         share=recording["tang-poems whitespace unknown"].middle[0],
     )  # fmt: skip
-    return Evidence(Chips(chips), ["", *KINDS], rows, [caption], models, recording)
+    return Evidence(Chips(chips), ["", *KINDS], rows, [caption], recording=recording)
 
 
 QUESTION = Question(

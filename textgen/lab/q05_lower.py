@@ -11,7 +11,7 @@ from textgen.lab.question import Asked, Chart, Evidence, Label, Question, Series
 from textgen.lab.recording import TEXTBOOK, Numbers, Spread, Trial, prose
 from textgen.messages import Message, number
 
-TEMPERATURES = (0, 0.3, 0.5, 0.8, 1.0, 1.2, 1.5)
+TEMPERATURES = (0, 0.5, 0.8, 1.0, 1.2, 1.5)
 NEWS = f"""{writing.PASSAGE}
 Heavy rain forced thousands of people from their homes in the south of the country on Friday, and \
 officials said that roads to several towns could stay closed until the end of the week.

@@ -11,11 +11,7 @@ from textgen.messages import Message
 from textgen.models.checkpoint import Model
 from textgen.models.network import count_parameters
 
-ARMS: dict[str, Label] = {
-    "lstm 128": "LSTM 128",
-    "gru 128": Message("GRU 128, equal width"),
-    "gru 150": Message("GRU 150, equal parameters"),
-}
+ARMS = ("lstm 128", "gru 128", "gru 150")  # the last has as many recurrent parameters as the first
 SHOWN = 30  # tokens
 
 
@@ -51,8 +47,8 @@ def show(asked: Asked) -> Evidence:
     (models, tokens, ids), recording = writing.read(asked), asked.recording
     loss, seconds = ([recording[f"{arm} {name}"] for arm in ARMS] for name in ("loss", "seconds"))
     rows: list[list[Label]] = [
-        [name, f"{recording[f'{arm} parameters'].middle[0]:,.0f}", own.show(), f"{time.middle[0]:.1f}"]
-        for (arm, name), own, time in zip(ARMS.items(), loss, seconds, strict=True)
+        [arm.upper(), f"{recording[f'{arm} parameters'].middle[0]:,.0f}", own.show(), f"{time.middle[0]:.1f}"]
+        for arm, own, time in zip(ARMS, loss, seconds, strict=True)
     ]
     caption = [
         Message(
@@ -74,9 +70,10 @@ def show(asked: Asked) -> Evidence:
 
 QUESTION = Question(
     8,
-    Message("The GRU has two gates where the LSTM has three. What does it gain, and lose?"),
+    Message("What does the GRU gain and lose with two gates, not three?"),
     Message(
-        "The picture shows each gate's mean opening as the shipped models read your text. The table is from "
+        "The picture shows each gate's mean opening as the shipped models read your text. The GRU's update "
+        "gate, like the LSTM's forget gate, is the share of the old state that is kept. The table is from "
         "three models trained one after another on the same batches. Where the ranges of the seeds "
         "overlap, the result is called a tie."
     ),

@@ -81,7 +81,7 @@ def show(asked: Asked) -> Evidence:
     header: list[Label] = [
         "", Message("Perplexity"), Message("Recurrent, k"), "µs", "kB", Message("Mult-adds, k"),
     ]  # fmt: skip
-    chart = Chart(COSTS[cost], Message("Held-out perplexity"), series, log="x")
+    chart = Chart(COSTS[cost], Message("Held-out perplexity"), series, log="" if cost == "time" else "x")
     return Evidence(chart, header, rows, caption, recording=recording)
 
 

@@ -59,8 +59,12 @@ def show(asked: Asked) -> Evidence:
             "In equal time, perplexity goes from {first:.0f} to {last:.0f}. The largest gain: {name}.",
             first=scores.middle[0], last=scores.middle[-1], name=names[biggest],
         ),
-        *(Message("No clear gain: {name}.", name=names[i]) for i in steps if not each[i].below(each[i - 1])),
     ]  # fmt: skip
+    for i in steps:
+        if each[i - 1].below(each[i]):
+            caption.append(Message("{name}: worse, in a run this short.", name=names[i]))
+        elif not each[i].below(each[i - 1]):
+            caption.append(Message("{name}: a tie.", name=names[i]))
     race = recording.races[chosen]
     command = f"textgen train {race['corpus']} --out runs/{asked.value} {as_flags(race['settings'])}"
     header: list[Label] = ["", Message("Setting"), Message("Perplexity")]

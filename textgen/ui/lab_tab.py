@@ -20,7 +20,7 @@ class LabTab:
         self.heading = panel(clicks=True, elem_id="lab-heading")
         self.text = gr.Textbox(
             show_label=False, container=False, max_lines=2, elem_id="lab-text",
-            placeholder=t("Type your own text, and press Enter"),
+            label=t("Your text"), placeholder=t("Type your own text, and press Enter"),
         )  # fmt: skip
         self.options = panel(clicks=True, elem_id="lab-options")
         with gr.Row(elem_id="lab-evidence"):
@@ -32,7 +32,7 @@ class LabTab:
         with gr.Row(equal_height=True):
             gr.Textbox(
                 show_label=False, container=False, max_lines=8, scale=6, elem_id="lab-answer",
-                placeholder=t("Your answer"), interactive=True,
+                label=t("Your answer"), placeholder=t("Your answer"), interactive=True,
             )  # fmt: skip
             self.export = gr.Button(
                 t("Export"), variant="primary", size="md", min_width=110, elem_id="export"
@@ -102,7 +102,6 @@ class LabTab:
             self.heading: self.heading_for(question),
             self.options: tag("div.chips", *options) if question.options else "",
             self.text: gr.skip() if question.options or value == typed else value,
-            self.again: gr.update(visible=bool(question.experiment and question.trains)),
         }
         live = form.text(self.live).startswith(f"{question.number}:")
         try:
@@ -127,6 +126,7 @@ class LabTab:
         method = [tag("p", t(question.method)), *(tag("code.command", line) for line in evidence.settings())]
         rows = ([tag("div", t.label(cell)) for cell in row] for row in evidence.rows)
         return updates | {
+            self.again: gr.update(visible=bool(evidence.recording and question.trains)),
             self.table: markup.table(list(map(t.label, evidence.header)), rows),
             self.caption: markup.join([caption, command, note(" ".join(map(t, evidence.sources())))]),
             self.method: tag("details", tag("summary", t("Method")), *method, self.seeds(evidence)),

@@ -1,6 +1,7 @@
 """Draw the lab's pictures: charts and grids for plotly, and tokens as chips."""
 
 import html
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,7 +36,7 @@ def chart(picture: Chart, t: Words) -> Figure:
 def _traces(series: Series, t: Words) -> list[Figure]:
     """A line's range over the seeds is a band. Points and bars get whiskers."""
     name, colour, y = t.label(series.name), COLOURS[series.colour], series.y
-    x = [each if isinstance(each, int | float) else _texts([each], t)[0] for each in series.x]
+    x = [each if isinstance(each, int | float) else _wrapped(each, t) for each in series.x]
     middle, plain = (y.middle if isinstance(y, Spread) else list(y)), series.style not in ("points", "bars")
     trace = line(name or str(x), x, middle, colour, series.style if plain else "solid")
     if plain and isinstance(y, Spread):
@@ -53,7 +54,7 @@ def _traces(series: Series, t: Words) -> list[Figure]:
         return [trace | {"type": "bar", "marker": {"color": colour}, "textposition": "outside"} | inside]
     look = {
         "marker": _MARKERS.get(series.colour, {"size": 11}),
-        "textposition": "top right",
+        "textposition": "bottom left" if series.colour == "gru" else "top right",
         "textfont": {"color": colour},
     }
     return [trace | look | {"mode": "lines+markers+text"}]
@@ -90,6 +91,10 @@ def chips(picture: Chips) -> Html:
         for kind, row in picture.rows.items()
     )
     return tag("div.chipped", *rows)
+
+
+def _wrapped(label: Label, t: Words) -> str:
+    return "<br>".join(_texts(textwrap.wrap(t.label(label), 10, break_long_words=False), t))
 
 
 def _texts(labels: Sequence[Label], t: Words, longest: int | None = None) -> list[str]:
