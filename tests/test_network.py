@@ -63,7 +63,7 @@ def test_the_loss_in_chunks_equals_cross_entropy(monkeypatch):
     torch.manual_seed(0)
     inputs = [torch.randn(size, requires_grad=True) for size in ((700, 8), (30, 8), (30,))]
     targets = torch.randint(30, (700,))
-    ours = loss.cross_entropy(*inputs, targets, targets != 1)
+    ours = loss.cross_entropy(*inputs, targets, targets != 1)[0]
     plain = nn.functional.cross_entropy(nn.functional.linear(*inputs), targets, ignore_index=1)
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(torch.autograd.grad(ours, inputs), torch.autograd.grad(plain, inputs))
@@ -72,16 +72,16 @@ def test_the_loss_in_chunks_equals_cross_entropy(monkeypatch):
 def test_the_shortlist_stands_in_for_the_whole_softmax():
     generator = torch.Generator().manual_seed(0)
     counts = 1e5 / torch.arange(1, 3001)
-    weight, features = torch.randn(3000, 8, generator=generator) / 4, torch.randn(200, 8, generator=generator)
+    weight, features = torch.randn(3000, 8, generator=generator) / 3, torch.randn(200, 8, generator=generator)
     bias, shortlist, gaps = counts.log(), loss.Shortlist(counts, 256), []
+    logits = features @ weight.T + bias
     for _ in range(30):
-        targets = torch.multinomial(counts, 200, True, generator=generator)
-        rows, offsets, places = shortlist.narrow(weight, bias, targets, generator)
-        assert len(rows) < 600 and torch.equal(rows[places], weight[targets])
-        gaps.append(
-            ((features @ rows.T + offsets).logsumexp(1) - (features @ weight.T + bias).logsumexp(1)).mean()
-        )
-    assert abs(np.mean(gaps)) < 0.02
+        targets = torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0]
+        chosen, _ = shortlist.draw(targets, generator)
+        assert len(chosen) < 600 and torch.isin(targets, chosen).all()
+        _, estimate = shortlist.loss(features, weight, bias, targets, targets >= 0, generator)
+        gaps.append(estimate - nn.functional.cross_entropy(logits, targets))
+    assert abs(np.mean(gaps)) < 0.03
 
 
 def run_optimizer(kind, gradient_of, steps=12, clip=0.5):

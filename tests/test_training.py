@@ -191,6 +191,13 @@ def test_the_default_recipe_recites_a_paragraph():
         assert text.text == PARAGRAPH
 
 
+def test_a_paragraph_goes_from_noise_to_recital_over_its_time_budget():
+    [model] = textgen.train(Text(PARAGRAPH), seconds=3, cells="gru").models
+    losses = model.record["history"]["train"]
+    assert losses["loss"][1] == pytest.approx(losses["loss"][0], rel=0.1)
+    assert max(losses["rate"][:3]) < max(losses["rate"]) / 5 and losses["loss"][-1] < losses["loss"][0] / 4
+
+
 def test_one_paragraph_recites_a_gb2312_file(tmp_path):
     (tmp_path / "段落.txt").write_bytes(PARAGRAPH.encode("gb2312"))
     [model] = textgen.train(tmp_path / "段落.txt", recipe="one-paragraph").models

@@ -75,6 +75,7 @@ class Learning(Group):
     optimizer: str = setting("soap", "Optimiser", ("soap", "adam"))
     rate: float = setting(0.005, "Learning rate", (1e-7, 1000), auto=True, per_cell=True)
     schedule: str = setting("decay", "Rate schedule", ("decay", "constant", "plateau"))
+    slow_start: float = setting(0.0, "Share of the run for a slow start", (0, 0.9), auto=True)
     beta2: float = setting(0.99, "Adam's memory of squared gradients", (0.5, 0.9999), auto=True)
     clip: float = setting(1.0, "Gradient clipping (0: none)", (0, 1000))
     weight_decay: float = setting(0.0, "Weight decay", (0, 10), auto=True, per_cell=True)
@@ -132,7 +133,7 @@ TRAINING_FIELDS = {each.name: each for group in TRAINING_GROUPS for each in fiel
 # What the classic tutorials share: plain Adam at a fixed rate, and the whole softmax.
 _CLASSIC: Choices = {
     "optimizer": "adam", "rate": 0.001, "beta2": 0.999, "schedule": "constant", "clip": 0, "tie": False,
-    "weight_decay": 0, "dropout": 0, "weight_drop": 0, "negatives": 0,
+    "weight_decay": 0, "dropout": 0, "weight_drop": 0, "negatives": 0, "slow_start": 0,
 }  # fmt: skip
 RECIPES: dict[str, Choices] = {
     "fast": {},  # everything follows from the corpus and the budget: see training/plan.py

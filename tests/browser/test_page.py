@@ -211,6 +211,25 @@ def test_download_restart_resume_import_and_train_further(visit, server):
     expect(page.locator("#train-cards .card")).to_have_count(1)
 
 
+def test_a_diverging_cell_leaves_the_others_readable_and_the_models_get_their_own_examples(visit):
+    page = visit()
+    tab(page, "Train")
+    unfold(page, "Recipe and settings")
+    box(page, "setting-rate").fill("rnn=100")
+    train(page, 3, STORY)
+    expect(page.locator("#train-cards .card.rnn")).to_contain_text("Diverged at step")
+    expect(page.locator("#status")).to_contain_text("Finished")
+    low, high = page.evaluate(RANGE.replace("xaxis", "yaxis"))
+    assert -0.5 < low < 1 < high < 5
+    page.click("#use")
+    tab(page, "Perplexity")
+    expect(page.locator("#scores")).to_contain_text("Unknown: 0")
+    assert box(page, "score-text").input_value() in STORY
+    unfold(page, "Inside the models")
+    page.locator("#memory .tokens span").nth(4).click()
+    expect(page.locator("#memory .note")).to_contain_text("token 5,")
+
+
 def test_a_chinese_browser_opens_on_verse_and_can_switch(visit, server):
     page = visit(server.host_url, locale="zh-CN")
     expect(box(page, "generate-models")).to_have_value("tang-poems")

@@ -55,5 +55,5 @@ def repeated_pairs(ids: Ids) -> float:
 
 def unknown_warning(ids: Ids) -> list[Message]:
     count = int(np.count_nonzero(ids == UNK))
-    warning = Message("Unknown tokens in your text: {count}. They flatter its perplexity.", count=count)
+    warning = Message("Unknown tokens in your text: {count}. They distort its perplexity.", count=count)
     return [warning] if count else []

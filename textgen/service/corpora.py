@@ -103,7 +103,8 @@ class Corpora:
                 request = self.request_of(self.shelf.get(owner, source, to_change=True))
             if not request or (request["corpus"] in NAMED and not at_hand(request["corpus"])):
                 return None
-            like = model.tokenizer, model.vocabulary
+            inherited = source in NAMED or request.get("start_from")  # else reading gives its vocabulary
+            like = (model.tokenizer, model.vocabulary) if inherited else None
             return self.reader(owner, request)(resolve(request["choices"]), like=like)
         except TextgenError:
             return None

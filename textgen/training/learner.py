@@ -60,18 +60,20 @@ class Learner:
         state = self.state.detach().masked_fill(batch.fresh[:, None], 0)
         features, self.state = self.network(batch.inputs, state, self.noise)  # [time, batch, width]
         features, targets = features[-len(batch.targets) :].flatten(0, 1), batch.targets.flatten()
-        weight, bias = self.network.output_layer()
-        counted = targets != PAD
+        (weight, bias), counted = self.network.output_layer(), targets != PAD
         if self.shortlist:
-            weight, bias, targets = self.shortlist.narrow(weight, bias, targets, self.generator)
-        loss = cross_entropy(features, weight, bias, targets, counted)
+            loss, reported = self.shortlist.loss(features, weight, bias, targets, counted, self.generator)
+        else:
+            loss = reported = cross_entropy(features, weight, bias, targets, counted)[0]
         loss.backward()
-        return torch.stack([loss.detach(), self.optimizer.step(number, rate), counted.sum()])
+        return torch.stack([reported.detach(), self.optimizer.step(number, rate), counted.sum()])
 
     def rate(self, number: int, progress: float) -> float:
-        if self.settings.schedule == "decay":
-            return self.settings.rate * min(1, number / WARM_UP_STEPS, (1 - progress) / DECAY)
-        return self.settings.rate / 2**self.standing.halvings
+        settings = self.settings
+        share = (progress / settings.slow_start) ** 3 if progress < settings.slow_start else 1
+        if settings.schedule == "decay":
+            share = min(share, number / WARM_UP_STEPS, (1 - progress) / DECAY)
+        return settings.rate * share / 2**self.standing.halvings
 
     def learn(self, batches: Sequence[Batch], progress: Sequence[float]) -> None:
         """Take a step on each batch. `progress` is the share of the budget spent before each."""

@@ -111,17 +111,23 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
     outputs = _outputs(vocabulary, negatives, course.batch * course.window)
     cost = sum(multiply_adds(cell, outputs, shape) for cell, shape in shapes.items())
     tokens = min(most_tokens, (course.seconds or math.inf) * _speed(course) / cost)
+    # A paragraph would be learnt by heart in a blink. Spread that over the time asked for.
+    paced = (
+        {"slow_start": 0.7}
+        if not corpus.held_out and 100 * course.seconds >= size < most_tokens / 1e3
+        else {}
+    )
     for cell, shape in shapes.items():
         rate = RATE[cell][shape.tie] * min(1.2, 256 * WIDTH[cell] / shape.hidden) ** 0.6 / shape.layers
         rate = _over({"rate": rate / 4 if start_from else rate}, choices, cell)["rate"]
         tuned = _learning(
             shape, rate, tokens / size if corpus.held_out else 0, size / (course.batch * window)
         )
-        learning[cell] = Learning.pick(_over({**tuned, "negatives": negatives}, choices, cell))
+        learning[cell] = Learning.pick(_over({**tuned, **paced, "negatives": negatives}, choices, cell))
 
     # Checks take about a thirtieth of the run. A forward pass is a third of a training step.
     spare = tokens * cost / 10 / sum(multiply_adds(cell, vocabulary, s) for cell, s in shapes.items())
-    checks = int(_between(6, spare / 6000, 30))
+    checks = 60 if paced else int(_between(6, spare / 6000, 30))
     asked = f"{batch} x {window}" if shrunk else ""
     plan = Plan(
         choices["recipe"],

@@ -42,6 +42,15 @@ def figure(traces: list[Figure], x: str, y: str, revision: str = "", **layout: A
     return {"data": traces, "layout": {**axes, "uirevision": revision or x + y, **layout}}
 
 
+def log_axis(values: Sequence[float]) -> Figure:
+    """Marked at 1, 2 and 5, or at powers of ten if the values span many."""
+    positive = [value for value in values if value > 0] or [1]
+    if max(positive) > 3000 * min(positive):
+        return {"type": "log", "exponentformat": "power"}
+    ticks = [n * 10.0**power for power in range(-9, 9) for n in (1, 2, 5)]
+    return {"type": "log", "tickvals": ticks, "tickformat": ",~g"}
+
+
 def race(histories: Mapping[str, Any], baselines: Mapping[str, float], revision: str, t: Words) -> Figure:
     """Training and held-out loss. Each trace also carries `seconds`, for the other axis."""
     traces, lowest, first = [], [], []
@@ -73,16 +82,17 @@ def race(histories: Mapping[str, Any], baselines: Mapping[str, float], revision:
             "y0": loss,
             "y1": loss,
             "line": {"color": GREY, "dash": "dash", "width": 1.5},
-            "label": {"text": f"{name} {loss:.2f}", "textposition": "end", "font": {"color": GREY}},
+            "label": {"text": f"{name} {loss:.2f}", "textposition": side, "font": {"color": GREY}},
         }
-        for name, loss in baselines.items()
+        for (name, loss), side in zip(
+            baselines.items(), ("end", "start"), strict=False
+        )  # clear of the curves
     ]
     # A diverging cell may leave the top; it must not flatten the others.
-    span = (
-        {"autorangeoptions": {"clipmax": sorted(first)[len(first) // 2] * 1.15 + 0.1}}
-        if first
-        else {"range": [0, 5]}
-    )
+    span: Figure = {"range": [0, 5]}
+    if first:
+        top, bottom = sorted(first)[len(first) // 2] * 1.15 + 0.1, min([*lowest, *baselines.values()])
+        span = {"autorangeoptions": {"clipmin": bottom - 0.05 * (top - bottom), "clipmax": top}}
     drawn = figure(
         traces,
         t("Tokens seen"),
@@ -125,7 +135,7 @@ def optimisation(histories: Mapping[str, Any], revision: str, t: Words) -> Figur
         t("Tokens seen"),
         t("Gradient norm before clipping"),
         revision,
-        yaxis={"type": "log"},
+        yaxis=log_axis([y for trace in traces[::2] for y in trace["y"]]),
         yaxis2=second,
     )
 
@@ -135,5 +145,8 @@ def reach(sways: Mapping[str, Sequence[float]], t: Words) -> Figure:
         line(cell.upper(), range(1, len(sway) + 1), sway, COLOURS[cell]) for cell, sway in sways.items()
     ]
     return figure(
-        traces, t("Tokens back"), t("Gradient size"), yaxis={"type": "log", "exponentformat": "power"}
+        traces,
+        t("Tokens back"),
+        t("Gradient size"),
+        yaxis=log_axis([y for sway in sways.values() for y in sway]),
     )

@@ -11,7 +11,6 @@ import numpy as np
 
 from textgen.data.files import read_lines
 from textgen.data.tokenizer import visible
-from textgen.data.vocabulary import EOS
 from textgen.inference import inside
 from textgen.inference.beam import result_lines
 from textgen.inference.sampling import Generation
@@ -21,20 +20,20 @@ from textgen.models.network import count_parameters
 from textgen.service import limits
 from textgen.service.studio import Waiting
 from textgen.settings import CELLS, Sampling, Search
-from textgen.ui import markup
+from textgen.ui import examples, markup
 from textgen.ui.markup import Html, cell_name, note, tag
-from textgen.ui.parts import Form, Page, Updates, examples_for, panel, setting_field, setting_of
+from textgen.ui.parts import Form, Page, Updates, panel, setting_field, setting_of
 
 
 class GenerateTab:
     def __init__(self, page: Page) -> None:
         self.page, t = page, page.t
         self.studio, self.t = page.studio, t
-        examples = examples_for(page.default_set())["prompts"]
+        prompts = examples.written(page.default_set(), "prompts")
         with gr.Row(equal_height=True):
             self.models = page.model_menu(t("Models"), scale=2, elem_id="generate-models")
             self.prompt = gr.Textbox(
-                examples[0] if examples else "",
+                prompts[0] if prompts else "",
                 label=t("Prompt"),
                 scale=7,
                 min_width=260,
@@ -43,7 +42,9 @@ class GenerateTab:
                 placeholder=t("Type the start of a text, or leave it empty"),
             )
             self.button = gr.Button(t("Generate"), variant="primary", scale=1, elem_id="generate")
-        self.examples = panel(self.chips(page.default_set()), clicks=True, elem_id="prompt-examples")
+        self.examples = panel(
+            examples.chips("prompt", prompts, prompts), clicks=True, elem_id="prompt-examples"
+        )
         self.columns, self.sliders, self.score_buttons = [], [], []
         with gr.Row():
             for cell in CELLS:
@@ -112,7 +113,7 @@ class GenerateTab:
         swapped = page.on(
             [self.models.change],
             self.new_set,
-            [self.models, self.prompt],
+            [self.models, self.prompt, self.examples],
             [self.examples, self.prompt],
             self.problem,
         )
@@ -136,13 +137,6 @@ class GenerateTab:
             [],
             self.beams,
             preprocess=False,
-        )
-
-    def chips(self, name: object) -> Html:
-        prompts = examples_for(name)["prompts"]
-        return tag(
-            "div.chips",
-            *(tag("button", p.replace("\n", " "), data_fill="prompt", data_text=p) for p in prompts),
         )
 
     def card(self, cell: str, body: Html, about: str = "", footer: Html = markup.NOTHING) -> Html:
@@ -221,21 +215,19 @@ class GenerateTab:
         )
 
     def new_set(self, form: Form) -> Updates:
-        """Swap the examples, and the prompt too unless the user wrote it."""
-        prompts = examples_for(form[self.models])["prompts"]
-        ours = {p for name in self.studio.library.shipped_sets for p in examples_for(name)["prompts"]}
-        prompt = (prompts[0] if prompts else "") if form.text(self.prompt) in ours else gr.skip()
-        return {self.examples: self.chips(form[self.models]), self.prompt: prompt}
+        prompts = examples.written(form[self.models], "prompts")
+        own = examples.users_own(form.text(self.prompt), form.text(self.examples))
+        return {
+            self.examples: examples.chips("prompt", prompts, prompts),
+            self.prompt: gr.skip() if own else next(iter(prompts), ""),
+        }
 
     def held_out_prompt(self, form: Form) -> Updates:
         model = self.studio.library.models(form.owner, form[self.models])[0]
         corpus = self.studio.corpora.training_text(form.owner, model)
         if corpus is None or "valid" not in corpus.held_out:
             raise TextgenError("The held-out text of this model is not on the server.")
-        ids = corpus.held_out["valid"]
-        breaks = np.flatnonzero((ids == EOS) | (ids == (model.vocabulary.encode(["\n"])[0] or EOS)))[:-1]
-        start = random.choice(breaks) + 1 if len(breaks) else random.randrange(len(ids))
-        tokens = map(model.vocabulary.spell, ids[start : start + inside.span_for(model) - 1].tolist())
+        tokens = examples.opening(corpus, inside.span_for(model) - 1, random.Random())
         return {self.prompt: "".join(model.tokenizer.spaced(tokens)), self.problem: ""}
 
     async def next_tokens(self, form: Form) -> AsyncIterator[Updates]:

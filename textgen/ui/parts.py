@@ -1,7 +1,6 @@
 """What the tabs share: the page's context, the plot, form fields, and how events are wired."""
 
 import inspect
-import json
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
@@ -19,7 +18,7 @@ from textgen.service.shelf import Item
 from textgen.service.studio import Studio
 from textgen.settings import Group
 from textgen.ui.markup import problem
-from textgen.ui.words import STATIC, Words
+from textgen.ui.words import Words
 
 Updates = dict[Any, Any]  # component -> its new value
 
@@ -161,7 +160,7 @@ def setting_of(group: type[Group], name: str) -> Field[Any]:
 def setting_field(declared: Field[Any], t: Words, blank: bool = False, **options: Any) -> Any:
     """A form field for a setting. A `blank` one starts empty, which leaves the choice to the recipe."""
     label, allowed = t(declared.metadata["help"]), declared.metadata["allowed"]
-    options |= {"label": label, "min_width": 190, "interactive": True}
+    options |= {"label": label, "min_width": 300 if blank else 190, "interactive": True}
     if not blank:
         default: Any = declared.default
         return (gr.Checkbox if declared.type is bool else gr.Number)(default, **options)
@@ -171,11 +170,3 @@ def setting_field(declared: Field[Any], t: Words, blank: bool = False, **options
         return gr.Dropdown([("—", ""), *allowed], value="", **options)
     hint = "— / rnn=…,gru=…" if declared.metadata.get("per_cell") else "—"
     return gr.Textbox(placeholder=hint, max_lines=1, **options)
-
-
-def examples_for(name: object) -> dict[str, list[str]]:
-    """Prompts and texts to score that suit a shipped set, or general ones."""
-    return _EXAMPLES.get(str(name), _EXAMPLES["other"])
-
-
-_EXAMPLES = json.loads((STATIC / "examples.json").read_bytes())

@@ -13,9 +13,9 @@ from textgen.inference.scoring import spelling
 from textgen.lab.q08_gates import gates_chart
 from textgen.messages import TextgenError
 from textgen.service.studio import Waiting
-from textgen.ui import figures, markup, pictures, scores
+from textgen.ui import examples, figures, markup, pictures, scores
 from textgen.ui.markup import Html, note, tag
-from textgen.ui.parts import Form, Page, Updates, examples_for, panel, plot
+from textgen.ui.parts import Form, Page, Updates, panel, plot
 
 _LOOKED_AT = 120  # tokens, in the views of memory and gates
 
@@ -24,11 +24,11 @@ class PerplexityTab:
     def __init__(self, page: Page) -> None:
         self.page, t = page, page.t
         self.studio, self.t = page.studio, t
-        examples = examples_for(page.default_set())["texts"]
+        texts = examples.written(page.default_set(), "texts")
         with gr.Row(equal_height=True):
             self.models = page.model_menu(t("Models"), scale=2, elem_id="score-models")
             self.text = gr.Textbox(
-                examples[0] if examples else "",
+                texts[0] if texts else "",
                 label=t("Text"),
                 scale=7,
                 min_width=260,
@@ -36,7 +36,7 @@ class PerplexityTab:
                 elem_id="score-text",
             )
             self.button = gr.Button(t("Score"), variant="primary", scale=1, elem_id="score")
-        self.examples = panel(self.chips(page.default_set()), clicks=True, elem_id="score-examples")
+        self.examples = panel(self.chips(texts), clicks=True, elem_id="score-examples")
         self.result = panel(elem_id="scores")
         with gr.Accordion(t("Least likely tokens"), open=False):
             self.surprises = panel(elem_id="surprises")
@@ -44,7 +44,10 @@ class PerplexityTab:
             self.formula, self.table = panel(elem_id="formula"), panel(elem_id="token-table")
         with gr.Accordion(t("Inside the models: memory and gates"), open=False) as self.inside_fold:
             self.position = gr.Number(
-                0, label=t("Explain token number (0: the last)"), precision=0, elem_id="position"
+                0,
+                label=t("Explain token number (0: the last), or click a token"),
+                precision=0,
+                elem_id="position",
             )
             self.memory = panel(clicks=True, elem_id="memory")
             with gr.Row():
@@ -89,26 +92,24 @@ class PerplexityTab:
         swapped = page.on(
             [self.models.change],
             self.new_set,
-            [self.models, self.text],
+            [self.models, self.text, self.examples],
             [self.examples, self.text],
             self.result,
         )
         page.on([swapped.then], self.score, typed, self.outputs, self.result)
         page.on([self.save.click], self.csv, [], [], self.download)
 
-    def chips(self, name: object) -> Html:
+    def chips(self, texts: list[str]) -> Html:
         labels = (self.t("A real sentence"), self.t("Scrambled"), self.t("Repeated"))
-        texts = zip(labels, examples_for(name)["texts"], strict=False)
-        return tag(
-            "div.chips",
-            *(tag("button", label, data_fill="score-text", data_text=text) for label, text in texts),
-        )
+        return examples.chips("score-text", labels, texts)
 
     def new_set(self, form: Form) -> Updates:
-        texts = examples_for(form[self.models])["texts"]
-        ours = {text for name in self.studio.library.shipped_sets for text in examples_for(name)["texts"]}
-        text = texts[0] if texts and form.text(self.text) in ours else gr.skip()
-        return {self.examples: self.chips(form[self.models]), self.text: text}
+        if not (texts := examples.written(form[self.models], "texts")):
+            model = self.studio.library.models(form.owner, form[self.models])[0]
+            if corpus := self.studio.corpora.training_text(form.owner, model):
+                texts = examples.texts_from(corpus, 2 * inside.span_for(model) - 2)
+        own = examples.users_own(form.text(self.text), form.text(self.examples))
+        return {self.examples: self.chips(texts), self.text: gr.skip() if own or not texts else texts[0]}
 
     async def score(self, form: Form) -> AsyncIterator[Updates]:
         t, reading = self.t, {}
@@ -158,7 +159,7 @@ class PerplexityTab:
         gates = gates_chart([model for model, _ in group], tokens, group[0][1].ids[:_LOOKED_AT])
         return {
             self.memory: markup.join(
-                [note(caption), scores.aligned(list(sways), tokens, shades, tips, "sway")]
+                [note(caption), scores.aligned(list(sways), tokens, shades, tips, [chosen - 1], "position")]
             ),
             self.reach: figures.reach({cell: sway[::-1].tolist() for cell, sway in sways.items()}, t),
             self.gates: pictures.chart(gates, t),

@@ -8,7 +8,7 @@ from typing import Any
 from textgen.data.tokenizer import visible
 from textgen.lab.question import Chart, Chips, Grid, Label, Series
 from textgen.lab.recording import Spread
-from textgen.ui.figures import COLOURS, Figure, figure, line
+from textgen.ui.figures import COLOURS, Figure, figure, line, log_axis
 from textgen.ui.markup import Html, tag
 from textgen.ui.words import Words
 
@@ -19,13 +19,11 @@ _MARKERS = {"lstm": {"symbol": "square", "size": 14}, "gru": {"symbol": "diamond
 
 def chart(picture: Chart, t: Words) -> Figure:
     axes: dict[str, dict[str, Any]] = {"x": {}, "y": {}}
+    traces = [trace for series in picture.series for trace in _traces(series, t)]
     for name in picture.log:
-        axes[name] = {"type": "log", "exponentformat": "power", "minorloglabels": "complete"}
-    if picture.log == "x":  # label 1, 2, 5, 10 and so on
-        axes["x"] = {"type": "log", "tickvals": [n * 10**power for power in range(6) for n in (1, 2, 5)]}
+        axes[name] = log_axis([value for trace in traces for value in trace[name]])
     if picture.ticks:
         axes["x"] = {"tickvals": list(range(len(picture.ticks))), "ticktext": _texts(picture.ticks, t, 16)}
-    traces = [trace for series in picture.series for trace in _traces(series, t)]
     grouped = len({str(series.name) for series in picture.series}) > 1
     return figure(
         traces, t.label(picture.x), t.label(picture.y), xaxis=axes["x"], yaxis=axes["y"],

@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def figures(scores: Scores, t: Words) -> Html:
         remarks += [
             markup.unknown_note(first.unknown_tokens, t),
             " ",
-            tag("b", t("Unknown tokens flatter perplexity. To compare texts, use bits per character.")),
+            tag("b", t("Unknown tokens distort perplexity. To compare texts, use bits per character.")),
         ]
     else:
         remarks.append(
@@ -71,22 +71,22 @@ def aligned(
     tokens: Sequence[str],
     shades: Sequence[Sequence[float]],
     tips: Sequence[Sequence[str]],
-    kind: str = "surprise",
+    outlined: Collection[int],
+    fills: str = "",
 ) -> Html:
-    """One row per cell, with each token in a column of its own. Shades run from 0 to 1."""
-    columns = (
-        tag(
-            "span",
-            *(
-                tag("i", visible(token)[:40], style=f"--shade:{row[i]:.2f}", title=tip[i])
-                for row, tip in zip(shades, tips, strict=True)
-            ),
-        )
-        for i, token in enumerate(tokens)
-    )
+    """One row per cell, with each token in a column of its own. Shades run from 0 to 1.
+
+    If `fills` names a box, a click on a token puts its number there.
+    """
+    columns = []
+    for i, token in enumerate(tokens):
+        rows = zip(shades, tips, strict=True)
+        copies = (tag("i", visible(token)[:40], style=f"--shade:{s[i]:.2f}", title=tip[i]) for s, tip in rows)
+        click = {"data_fill": fills, "data_text": i + 1} if fills else {}
+        columns.append(tag("span.outlined" if i in outlined else "span", *copies, **click))
     # The labels repeat down the margin, once for each line that the tokens may wrap to.
     labels = tag("div.margin", *[tag("span", *map(cell_name, cells))] * (len(tokens) // 4 + 1))
-    return tag(f"div.aligned.{kind}", labels, tag("div.tokens", *columns))
+    return tag("div.aligned.sway" if fills else "div.aligned.surprise", labels, tag("div.tokens", *columns))
 
 
 def coloured(scores: Scores, t: Words) -> Html:
@@ -95,7 +95,8 @@ def coloured(scores: Scores, t: Words) -> Html:
         losses = [score.losses[:SHOWN].tolist() for _, score in group]
         shades = [[min(1, loss / _DARKEST) for loss in row] for row in losses]
         tips = [[f"p = {percent(math.exp(-loss))}" for loss in row] for row in losses]
-        blocks.append(aligned([model.cell for model, _ in group], spelling(*group[0], SHOWN), shades, tips))
+        cells, unknown = [model.cell for model, _ in group], np.flatnonzero(group[0][1].ids[:SHOWN] == UNK)
+        blocks.append(aligned(cells, spelling(*group[0], SHOWN), shades, tips, set(unknown.tolist())))
     scale = (
         tag("i", label, style=f"--shade:{-math.log(p) / _DARKEST:.2f}")
         for p, label in ((1, "100%"), (0.1, "10%"), (0.01, "1%"), (1e-3, "0.1%"), (1e-5, "0.001%"))

@@ -81,7 +81,7 @@ class TrainTab:
                 }
                 labels = (t("Validation file"), t("Test file"), t("Vocabulary file"))
                 self.files = {
-                    name: menu([("—", "")], "", label=label, min_width=190, elem_id=name)
+                    name: menu([("—", "")], "", label=label, min_width=300, elem_id=name)
                     for name, label in zip(FILES, labels, strict=True)
                 }
             self.view = panel(elem_id="corpus-view")
@@ -91,6 +91,7 @@ class TrainTab:
                 self.start_from = page.model_menu(
                     t("Train existing models further"), blank=True, elem_id="start-from"
                 )
+            panel(note(t("The recipe chooses whatever you leave blank.")))
             for group in (Shape, Learning, Course):
                 with gr.Row():
                     declared = (each for each in fields(group) if each.name not in ("seconds", "device"))

@@ -38,7 +38,7 @@ window.textgen = {
   // Buttons inside server-made markup say what they do in data attributes.
   clicks({ element, watch, trigger }) {
     element.addEventListener("click", (event) => {
-      const { fill, append, save, column, language, text } = event.target.closest("button")?.dataset ?? {};
+      const { fill, append, save, column, language, text } = event.target.closest("button, [data-fill]")?.dataset ?? {};
       if (fill) textgen.type(fill, () => text);
       if (append) textgen.type(append, (typed) => typed + text);
       if (language) localStorage.setItem("textgen-language", language), textgen.followLanguage();
