@@ -1,6 +1,6 @@
 """Why do RNN and LSTM losses differ? The loss, how far back the gradient reaches, and pure recall."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from textgen.data.vocabulary import MARKERS
 from textgen.inference.inside import sway
 from textgen.inference.scoring import log_probabilities
 from textgen.lab.question import Asked, Chart, Evidence, Label, Question, Series
-from textgen.lab.recording import TEXTBOOK, Numbers, Trial, prose
+from textgen.lab.recording import TEXTBOOK, Numbers, Spread, Trial, prose
 from textgen.messages import Message
 from textgen.settings import CELLS
 
@@ -91,9 +91,13 @@ def loss(asked: Asked) -> Evidence:
     return Evidence(chart, header, rows, caption, recording=recording)
 
 
+def reach_chart(curves: Mapping[str, Sequence[float] | Spread], reach: int) -> Chart:
+    series = [Series(cell.upper(), cell, range(1, reach + 1), curve) for cell, curve in curves.items()]
+    return Chart(Message("Tokens back"), Message("Relative gradient size"), series, log="y")
+
+
 def gradient(asked: Asked) -> Evidence:
     curves = {cell: asked.recording[f"{cell} gradient"] for cell in CELLS}
-    series = [Series(cell.upper(), cell, range(1, REACH + 1), curve) for cell, curve in curves.items()]
     rows: list[list[Label]] = [
         [str(back), *(f"{curve.middle[back - 1]:.1e}" for curve in curves.values())]
         for back in (1, 5, 10, 20, 40, REACH)
@@ -104,9 +108,8 @@ def gradient(asked: Asked) -> Evidence:
         "tokens make up almost all of it.",
         back=REACH, **{cell: curve.middle[-1] for cell, curve in curves.items()},
     )  # fmt: skip
-    chart = Chart(Message("Tokens back"), Message("Relative gradient size"), series, log="y")
     header: list[Label] = [Message("Tokens back"), *map(str.upper, CELLS)]
-    return Evidence(chart, header, rows, [caption], recording=asked.recording)
+    return Evidence(reach_chart(curves, REACH), header, rows, [caption], recording=asked.recording)
 
 
 def recall(asked: Asked) -> Evidence:

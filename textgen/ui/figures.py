@@ -93,6 +93,7 @@ def race(histories: Mapping[str, Any], baselines: Mapping[str, float], revision:
     if first:
         top, bottom = sorted(first)[len(first) // 2] * 1.15 + 0.1, min([*lowest, *baselines.values()])
         span = {"autorangeoptions": {"clipmin": bottom - 0.05 * (top - bottom), "clipmax": top}}
+        span["rangemode"] = "tozero" if alone else "normal"  # a text learnt by heart gets there
     drawn = figure(
         traces,
         t("Tokens seen"),
@@ -137,16 +138,4 @@ def optimisation(histories: Mapping[str, Any], revision: str, t: Words) -> Figur
         revision,
         yaxis=log_axis([y for trace in traces[::2] for y in trace["y"]]),
         yaxis2=second,
-    )
-
-
-def reach(sways: Mapping[str, Sequence[float]], t: Words) -> Figure:
-    traces = [
-        line(cell.upper(), range(1, len(sway) + 1), sway, COLOURS[cell]) for cell, sway in sways.items()
-    ]
-    return figure(
-        traces,
-        t("Tokens back"),
-        t("Gradient size"),
-        yaxis=log_axis([y for sway in sways.values() for y in sway]),
     )

@@ -10,10 +10,11 @@ import gradio as gr
 from textgen.data.tokenizer import visible
 from textgen.inference import inside
 from textgen.inference.scoring import spelling
+from textgen.lab.q06_memory import reach_chart
 from textgen.lab.q08_gates import gates_chart
 from textgen.messages import TextgenError
 from textgen.service.studio import Waiting
-from textgen.ui import examples, figures, markup, pictures, scores
+from textgen.ui import examples, markup, pictures, scores
 from textgen.ui.markup import Html, note, tag
 from textgen.ui.parts import Form, Page, Updates, panel, plot
 
@@ -156,12 +157,13 @@ class PerplexityTab:
             number=chosen,
             token=visible(tokens[chosen - 1]),
         )
+        back = {cell: row[: chosen - 1][::-1] for cell, row in zip(sways, shades, strict=True)}
         gates = gates_chart([model for model, _ in group], tokens, group[0][1].ids[:_LOOKED_AT])
         return {
             self.memory: markup.join(
                 [note(caption), scores.aligned(list(sways), tokens, shades, tips, [chosen - 1], "position")]
             ),
-            self.reach: figures.reach({cell: sway[::-1].tolist() for cell, sway in sways.items()}, t),
+            self.reach: pictures.chart(reach_chart(back, chosen - 1), t),
             self.gates: pictures.chart(gates, t),
         }
 

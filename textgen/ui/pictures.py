@@ -92,7 +92,8 @@ def chips(picture: Chips) -> Html:
 
 
 def _wrapped(label: Label, t: Words) -> str:
-    return "<br>".join(_texts(textwrap.wrap(t.label(label), 10, break_long_words=False), t))
+    text = t.label(label)
+    return "<br>".join(_texts(textwrap.wrap(text, 10 if text.isascii() else 4), t))
 
 
 def _texts(labels: Sequence[Label], t: Words, longest: int | None = None) -> list[str]:

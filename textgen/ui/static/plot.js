@@ -16,7 +16,8 @@ textgen.plot = ({ element, props, watch }) => {
     const { data, layout, axes } = JSON.parse(JSON.stringify(props.value));
     if (axes) {
       if (axis) data.forEach((trace) => (trace.x = trace.seconds));
-      Object.assign(layout.xaxis, { title: { text: "" }, uirevision: layout.uirevision + axis }); // the switch names it
+      layout.xaxis.title = { text: "" }; // the switch names it
+      layout.xaxis.uirevision = layout.yaxis.uirevision = layout.uirevision + axis;
       drawSwitch(axes);
     }
     const grid = "rgba(128,128,128,0.22)";
