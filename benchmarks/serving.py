@@ -21,19 +21,22 @@ from tests.server import Server
 from textgen.data.named import built_in_text
 
 EMPTY_APP = """
-import sys, time, gradio as gr
+import signal, sys, time, gradio as gr
 with gr.Blocks(analytics_enabled=False) as blocks:
     button, out = gr.Button(elem_id="go"), gr.HTML(elem_id="out")
-    button.click(lambda: str(time.time()), None, out, show_progress="hidden")
+    button.click(lambda: f"<b>{time.time()}</b>", None, out, show_progress="hidden")
 blocks.launch(server_port=int(sys.argv[-1]), quiet=True, prevent_thread_lock=True)
 print("http://127.0.0.1/#key=0", flush=True)
-blocks.block_thread()
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+time.sleep(600)
 """
-# Milliseconds from a click to the next change in an element, measured inside the browser.
+# Milliseconds from a click until an element has new text, measured inside the browser.
 CLICK = """([button, target]) => new Promise((done) => {
-    const started = performance.now();
-    new MutationObserver((_, watcher) => (watcher.disconnect(), done(performance.now() - started)))
-        .observe(document.querySelector(target), {childList: true, characterData: true, subtree: true});
+    const text = () => document.querySelector(target)?.textContent;
+    const before = text(), started = performance.now();
+    new MutationObserver((_, watcher) => {
+        if (text() && text() !== before) watcher.disconnect(), done(performance.now() - started);
+    }).observe(document.body, {childList: true, characterData: true, subtree: true});
     document.querySelector(button).click();
 })"""
 
@@ -99,15 +102,18 @@ def t10(_):
             page = browser.new_page()
             page.goto(server.url)
             page.wait_for_selector("#go")
-            empty = clicks(page, "#go", "#out")
+            empty = clicks(page, "#go", "#out b")
             page.close()
         with Server(home) as server:
             page = driver.open_page(browser, server.url)
-            first_text = clicks(page, "#generate", "#text-lstm")
+            first_text = clicks(page, "#generate", "#text-lstm .continuation")
             driver.tab(page, "Perplexity")
             text = driver.box(page, "score-text")
             scores = clicks(
-                page, "#score", "#scores", lambda n: text.fill(f"Shares rose {n} percent after the report.")
+                page,
+                "#score",
+                "#scores .tokens",
+                lambda n: text.fill(f"Shares rose {n} percent after the report."),
             )
             for work, ours in (("first generated text", first_text), ("a sentence's scores", scores)):
                 line(

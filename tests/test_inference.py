@@ -15,6 +15,7 @@ import textgen
 from tests.helpers import plain_log_probabilities, plain_losses, random_model
 from textgen.data.vocabulary import BOS, EOS
 from textgen.inference import inside, sampling, scoring
+from textgen.inference.decoder import Decoder
 from textgen.inference.prompt import feed
 from textgen.inference.step import Stepper
 from textgen.models.hardware import has_fast_int8
@@ -143,20 +144,33 @@ def test_a_seed_gives_the_same_text_streamed_or_not():
 
 @pytest.mark.skipif(not has_fast_int8(), reason="this processor samples in fp32")
 @pytest.mark.parametrize("cell", CELLS)
-def test_8_bit_sampling_stays_within_a_thousandth_of_a_nat(cell):
+@pytest.mark.parametrize("shipped", ["ag-news", "tang-poems"])
+def test_8_bit_sampling_stays_within_a_thousandth_of_a_nat(shipped, cell):
+    [model] = textgen.load(f"{shipped}/{cell}")
+    decoder, ids = Decoder(model), textgen.generate(model, length=600, seed=9, top_p=0.99)[0].ids
+    assert decoder.stepper_for(Sampling()) is not decoder.exact
+    for exact in (Sampling(temperature=0), Sampling(top_k=5), Sampling(top_p=0.9)):
+        assert decoder.stepper_for(exact) is decoder.exact
+
+    def coldest_distributions(stepper):
+        state = model.network.zero_state(1).numpy()
+        logits = np.concatenate([stepper.logits(stepper.step([token], state)) for token in [BOS, *ids]])
+        return (torch.from_numpy(logits).double() / decoder.coldest).log_softmax(-1)
+
+    exact, rounded = map(coldest_distributions, (decoder.exact, decoder.rounded))
+    assert 0 < (exact.exp() * (exact - rounded)).sum(-1).mean() < 0.001
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_large_products_and_rare_tokens_equal_torch_modules(cell):
     [model] = textgen.load(f"ag-news/{cell}")
-    decoder, state, divergences = sampling.decoder_for(model), model.network.zero_state(1).numpy(), []
-    assert decoder.quantised.coldest < 1
-    for token in [BOS, *textgen.generate(model, "Stocks fell", length=150, seed=9)[0].ids]:
-        features = decoder.stepper.step([token], state)
-        exact, rounded = (
-            (
-                torch.from_numpy(output.logits(features)).double() / max(0.7, decoder.quantised.coldest)
-            ).log_softmax(-1)
-            for output in (decoder.stepper, decoder.quantised)
-        )
-        divergences.append(float((exact.exp() * (exact - rounded)).sum()))
-    assert np.mean(divergences) < 0.001
+    stepper, rows = Stepper(model.network), [[BOS, 5, 15_999, 7], [BOS, 9000, 6, 7]]
+    plain = [plain_log_probabilities(model.network.state_dict(), cell, ids[1:])[-1] for ids in rows]
+    for count in (1, 2):
+        state = model.network.zero_state(count).numpy()
+        for ids in zip(*rows[:count], strict=True):
+            logits = torch.from_numpy(stepper.logits(stepper.step(list(ids), state)))
+        torch.testing.assert_close(logits.log_softmax(-1), torch.stack(plain[:count]), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("cell", CELLS)

@@ -6,8 +6,6 @@ from textgen.cli import no_collection
 
 
 def app(host: str | None = None, port: int | None = None, no_browser: bool = False) -> None:
-    # NumPy's threads would spin against the training threads. This must precede its import.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     with no_collection():
         from textgen.ui.server import serve

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from textgen.data.vocabulary import EOS
+from textgen.inference.decoder import decoder_for
 from textgen.inference.prompt import feed
-from textgen.inference.sampling import decoder_for
 from textgen.models.checkpoint import Model
 from textgen.settings import Search
 
@@ -22,7 +22,7 @@ class Beam:
 
 def search(model: Model, typed: str, settings: Search) -> list[Beam]:
     """The best beams, best first. A finished beam keeps its place, so the search narrows."""
-    stepper = decoder_for(model).stepper
+    stepper = decoder_for(model).exact
     prompt = feed(model, stepper, typed)
     features, state = prompt.features, prompt.state
     paths, scores = np.zeros((1, 0), int), np.zeros(1)  # [beams, tokens so far], [beams]
@@ -37,10 +37,10 @@ def search(model: Model, typed: str, settings: Search) -> list[Beam]:
         paths, scores = np.column_stack([paths[parents], tokens]), totals[kept]
         ended = tokens == EOS
         found += zip(paths[ended].tolist(), scores[ended].tolist(), strict=True)
-        paths, scores, state = paths[~ended], scores[~ended], state[:, :, parents[~ended]]
+        paths, scores, state = paths[~ended], scores[~ended], state.take(parents[~ended], axis=2)
         if not len(paths):
             break
-        features = stepper.step(paths[:, -1], state)
+        features = stepper.step(paths[:, -1].tolist(), state)
     found += zip(paths.tolist(), scores.tolist(), strict=True)
     found.sort(key=lambda beam: -beam[1] / (len(beam[0]) if settings.normalise else 1))
 

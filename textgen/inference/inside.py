@@ -5,9 +5,10 @@ import torch
 from numpy.typing import NDArray
 
 from textgen.data.vocabulary import BOS, Ids
+from textgen.inference.decoder import decoder_for
+from textgen.inference.products import Array
 from textgen.inference.prompt import feed
-from textgen.inference.sampling import decoder_for, keep_top_p, weigh
-from textgen.inference.step import Array
+from textgen.inference.sampling import keep_top_p, weigh
 from textgen.messages import Message
 from textgen.models.checkpoint import Model
 from textgen.models.network import Network
@@ -26,7 +27,7 @@ GATE_NAMES = {
 
 def next_tokens(model: Model, typed: str, settings: Sampling, count: int = 8) -> list[tuple[str, str, float]]:
     """The likeliest draws: each token, its text when added to the prompt, and its chance."""
-    stepper = decoder_for(model).stepper
+    stepper = decoder_for(model).exact
     prompt = feed(model, stepper, typed)
     weights = weigh(stepper.logits(prompt.features)[0], settings.temperature, settings.top_k)
     weights = keep_top_p(weights, settings.top_p)
@@ -59,7 +60,7 @@ def memory(model: Model, ids: Ids) -> Array:
 
 def gate_openings(model: Model, ids: Ids) -> dict[str, list[float]]:
     """Each gate's mean opening in the top layer, as each token is read."""
-    stepper, state = decoder_for(model).stepper, model.network.zero_state(1).numpy()
+    stepper, state = decoder_for(model).exact, model.network.zero_state(1).numpy()
     stepper.step([BOS], state)
     gates: list[Array] = []
     for token in ids.tolist():

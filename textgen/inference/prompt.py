@@ -8,8 +8,9 @@ import torch
 from textgen.data.files import read_text
 from textgen.data.tokenizer import END
 from textgen.data.vocabulary import BOS, UNK
+from textgen.inference.products import Array
 from textgen.inference.scoring import ends_at_line_breaks, read_through
-from textgen.inference.step import Array, Stepper
+from textgen.inference.step import Stepper
 from textgen.models.checkpoint import Model
 
 

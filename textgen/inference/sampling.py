@@ -5,17 +5,16 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from textgen.data.vocabulary import BOS, EOS
+from textgen.data.vocabulary import EOS
+from textgen.inference.decoder import Decoder, decoder_for
+from textgen.inference.products import Array
 from textgen.inference.prompt import feed
-from textgen.inference.quantised import QuantisedOutput
 from textgen.inference.scoring import overflowed
-from textgen.inference.step import Array, Stepper
+from textgen.inference.step import Stepper
 from textgen.models.checkpoint import Model
-from textgen.models.hardware import has_fast_int8
 from textgen.settings import Sampling
 
 _BLOCK = 128
@@ -24,10 +23,10 @@ _BLOCK = 128
 def weigh(logits: Array, temperature: float, top_k: int) -> Array:
     """Each token's weight in the draw. The markers before <eos> get none."""
     logits[:EOS] = -np.inf
-    if not math.isfinite(highest := logits.max()):
+    if not math.isfinite(highest := logits.item(best := logits.argmax())):
         raise overflowed()
     if temperature < 1e-6:
-        return (np.arange(len(logits)) == logits.argmax()).astype(np.float32)
+        return (np.arange(len(logits)) == best).astype(np.float32)
     logits -= highest  # so that exp cannot overflow
     if 0 < top_k < len(logits):
         logits[logits < np.partition(logits, -top_k)[-top_k]] = -np.inf
@@ -58,41 +57,13 @@ def draw(weights: Array, top_p: float, random: np.random.Generator) -> int:
     return token
 
 
-class Decoder:
-    """What sampling needs from a model, prepared once."""
-
-    def __init__(self, model: Model, quantise: bool = True) -> None:
-        self.stepper = Stepper(model.network)
-        self.quantised: QuantisedOutput | None = None
-        width = self.stepper.weight.shape[1]
-        if quantise and has_fast_int8() and self.stepper.weight.size > 500_000 and width > 16:
-            state, token, typical = model.network.zero_state(1).numpy(), BOS, []
-            random = np.random.default_rng(0)
-            for _ in range(64):
-                typical.append(self.stepper.step([token], state).copy())
-                token = draw(weigh(self.stepper.logits(typical[-1])[0], 1, 0), 1, random)
-            self.quantised = QuantisedOutput(self.stepper, np.concatenate(typical))
-
-    def draws(self, features: Array, state: Array, sampling: Sampling) -> Iterator[int]:
-        random = np.random.default_rng(None if sampling.seed < 0 else sampling.seed)
-        # Top-k and top-p cut at an edge that rounding could move, so they use exact logits.
-        uncut = sampling.top_k == 0 and sampling.top_p == 1
-        coldest = self.quantised.coldest if self.quantised and uncut else math.inf
-        output = self.quantised if self.quantised and sampling.temperature > coldest else self.stepper
-        for _ in range(sampling.length):
-            weights = weigh(output.logits(features)[0], sampling.temperature, sampling.top_k)
-            token = draw(weights, sampling.top_p, random)
-            yield token
-            features = self.stepper.step([token], state)
-
-
-_decoders: WeakKeyDictionary[Model, Decoder] = WeakKeyDictionary()
-
-
-def decoder_for(model: Model) -> Decoder:
-    if model not in _decoders:
-        _decoders[model] = Decoder(model)
-    return _decoders[model]
+def draws(stepper: Stepper, features: Array, state: Array, sampling: Sampling) -> Iterator[int]:
+    random = np.random.default_rng(None if sampling.seed < 0 else sampling.seed)
+    for _ in range(sampling.length):
+        weights = weigh(stepper.logits(features)[0], sampling.temperature, sampling.top_k)
+        token = draw(weights, sampling.top_p, random)
+        yield token
+        features = stepper.step([token], state)
 
 
 @dataclass
@@ -132,8 +103,8 @@ def start(model: Model, typed: str, sampling: Sampling, decoder: Decoder | None 
     """Read the prompt. Tokens are drawn as the result is advanced or iterated."""
     decoder = decoder or decoder_for(model)
     started = time.perf_counter()
-    prompt = feed(model, decoder.stepper, typed)
-    ids, spelt = itertools.tee(decoder.draws(prompt.features, prompt.state, sampling))
+    prompt = feed(model, decoder.exact, typed)
+    ids, spelt = itertools.tee(draws(decoder.stepper_for(sampling), prompt.features, prompt.state, sampling))
     pieces = model.tokenizer.spaced(map(model.vocabulary.spell, spelt), after=prompt.tokens)
     if model.tokenizer.kind != "char" and typed[-1:].isspace():  # the space has been typed already
         pieces = itertools.chain((piece.lstrip(" ") for piece in itertools.islice(pieces, 1)), pieces)

@@ -1,16 +1,19 @@
 """One token through the network: the textbook equations, in NumPy.
 
 For a single token, calling torch costs more than the arithmetic. Sampling and beam search both
-use this step. The weights are views of the network's own.
+use this step.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from textgen.inference.products import Array, Exact
 from textgen.models.network import Network
 
-Array = NDArray[np.float32]
+Product = Callable[[Array], Array]
+_TABLE = 2_000_000  # numbers
 
 
 def sigmoid(x: Array) -> Array:
@@ -44,21 +47,26 @@ def gru(from_input: Array, from_state: Array, state: Array) -> Array:
 class Stepper:
     def __init__(self, network: Network) -> None:
         self.cell = {"rnn": rnn, "lstm": lstm, "gru": gru}[network.cell]
+        layers = network.layer_weights()
+        self.from_input = [Exact(w_ih, b_ih) for w_ih, _, b_ih, _ in layers]
+        self.from_state: list[Product] = [Exact(w_hh, b_hh) for _, w_hh, _, b_hh in layers]
+        self.projection = Exact(network.projection.weight) if network.shape.tie else None
+        self.logits: Product = Exact(*network.output_layer())  # from features: [rows, vocabulary]
         with torch.no_grad():
             self.embedded = network.embed(torch.arange(network.embedding.num_embeddings)).numpy()
-        self.layers = [[w.detach().numpy() for w in layer] for layer in network.layer_weights()]
-        self.projection = network.projection.weight.detach().numpy() if network.shape.tie else None
-        self.weight, self.bias = (w.detach().numpy() for w in network.output_layer())
+        # The first layer's input depends on the token alone, and low ids are the common ones.
+        self.tabled = self.from_input[0](self.embedded[: _TABLE // len(layers[0][0])])
 
-    def step(self, ids: NDArray[np.int64] | list[int], state: Array, log: list[Array] | None = None) -> Array:
+    def step(self, ids: list[int], state: Array, log: list[Array] | None = None) -> Array:
         """Advance `state`, [layers, parts, rows, hidden], by one token a row; return the features."""
-        x = self.embedded[ids]
-        for (w_ih, w_hh, b_ih, b_hh), layer in zip(self.layers, state, strict=True):
-            gates = self.cell(x @ w_ih.T + b_ih, layer[0] @ w_hh.T + b_hh, layer)
+        if max(ids) < len(self.tabled):
+            from_input = self.tabled.take(ids, axis=0)
+        else:
+            from_input = self.from_input[0](self.embedded.take(ids, axis=0))
+        for number, from_state in enumerate(self.from_state):
+            if number:
+                from_input = self.from_input[number](state[number - 1, 0])
+            gates = self.cell(from_input, from_state(state[number, 0]), state[number])
             if log is not None:
                 log.append(gates)
-            x = layer[0]
-        return x if self.projection is None else x @ self.projection.T
-
-    def logits(self, features: Array) -> Array:
-        return features @ self.weight.T + self.bias  # [rows, vocabulary]
+        return self.projection(state[-1, 0]) if self.projection else state[-1, 0]

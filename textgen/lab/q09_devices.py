@@ -21,13 +21,8 @@ COSTS = {
 
 
 def microseconds_per_token(model: Model) -> float:
-    from threadpoolctl import threadpool_limits
-
     stepper, state = Stepper(model.network), model.network.zero_state(1).numpy()
-    with threadpool_limits(1, "blas"):
-        return (
-            min(timeit.repeat(lambda: stepper.logits(stepper.step([BOS], state)), number=100, repeat=9)) * 1e4
-        )
+    return min(timeit.repeat(lambda: stepper.logits(stepper.step([BOS], state)), number=100, repeat=9)) * 1e4
 
 
 def experiment(trial: Trial) -> Numbers:

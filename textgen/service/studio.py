@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from textgen.inference import beam, sampling, scoring
+from textgen.inference.decoder import decoder_for
 from textgen.messages import Message, TextgenError
 from textgen.models import hardware
 from textgen.models.checkpoint import Model
@@ -205,7 +206,7 @@ class Studio:
         hardware.prepare_thread(1)
         for name in self.library.shipped_sets:
             for model in self.library.models(HOST, name):
-                sampling.decoder_for(model)
+                decoder_for(model)
                 scoring.score(model, "a")
 
     def _submit(self, item: Item, request: dict[str, Any]) -> TrainingJob:

@@ -15,6 +15,7 @@ import torch
 from textgen.data.batches import Batch, Windows, sample_batch, sample_positions
 from textgen.data.corpus import Corpus
 from textgen.inference import sampling
+from textgen.inference.decoder import Decoder
 from textgen.inference.scoring import perplexity_of, token_losses
 from textgen.messages import TextgenError
 from textgen.models import hardware
@@ -156,7 +157,7 @@ class Race:
         for cell in self._sound() if settings.length else ():
             model = self.model(cell, latest=True)
             with contextlib.suppress(TextgenError), np.errstate(all="ignore"):  # it may be diverging
-                text = sampling.start(model, "", settings, sampling.Decoder(model, quantise=False)).advance()
+                text = sampling.start(model, "", settings, Decoder(model, quantise=False)).advance()
                 yield Event("sample", cell, self.learners[cell].plot("samples", text=text))
 
     def _sample_losses(self, learner: Learner) -> dict[str, float]:
