@@ -1,20 +1,16 @@
 """T9 and T10, a class of forty, and memory over time: all against a server on loopback."""
 
-import asyncio
 import contextlib
-import json
-import secrets
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import numpy as np
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.crowd import crowd
 from benchmarks.report import best_time, line, timed
 from tests.browser import driver
 from tests.server import Server
@@ -84,7 +80,7 @@ def t9(_):
         for _ in range(3):
             started = time.perf_counter()
             with Server(home) as server:
-                in_thread(crowd(server, 1))
+                crowd(server, 1, through="/generate")
                 answering = time.perf_counter() - started
                 driver.open_page(browser, server.url).close()
                 launches.append((time.perf_counter() - started, answering))
@@ -140,76 +136,20 @@ def t10(_):
             line("time", "Ctrl-C during a race, until exit", f"{timed(server.stop):.2f} s")
 
 
-async def call(client, index, data):
-    """One event as a browser sends it. Returns the times of its first and last data, and the last."""
-    session, started, first = secrets.token_hex(6), time.perf_counter(), None
-    (
-        await client.post(
-            "gradio_api/queue/join", json={"data": data, "fn_index": index, "session_hash": session}
-        )
-    ).raise_for_status()
-    async with client.stream("GET", f"gradio_api/queue/data?session_hash={session}") as response:
-        async for row in response.aiter_lines():
-            message = json.loads(row[5:]) if row.startswith("data:") else {}
-            if message.get("msg") in ("process_generating", "process_completed"):
-                assert message["success"], message
-                first = first or time.perf_counter() - started
-                if message["msg"] == "process_completed":
-                    return first, time.perf_counter() - started, message["output"]["data"]
-    raise ConnectionError("the stream ended early")
-
-
-async def crowd(server, visitors, together=True, watched=None):
-    """So many visitors ask for 100 tokens from three models, beside forty viewers of a `watched` run."""
-    async with httpx.AsyncClient(
-        base_url=server.url, timeout=60, limits=httpx.Limits(max_connections=None)
-    ) as client:
-        events = {
-            each["api_name"]: each["id"] for each in (await client.get("config")).json()["dependencies"]
-        }
-        viewers = []
-        for _ in range(40 if watched else 0):
-            token = (await call(client, events["admit"], ["", ""]))[2][0]
-            viewers.append(asyncio.create_task(call(client, events["page_watch"], [token, watched, "tab:0"])))
-        await asyncio.sleep(2 if watched else 0)
-        asks = (
-            call(client, events["generate"], ["ag-news", "Oil prices", 0.8, 100, seed])
-            for seed in range(visitors)
-        )
-        answers = await asyncio.gather(*asks) if together else [await ask for ask in asks]
-        assert not any(viewer.done() for viewer in viewers)
-        for viewer in viewers:
-            viewer.cancel()
-        return answers
-
-
-def in_thread(coroutine):
-    """Playwright's own event loop has this thread."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, coroutine).result()
-
-
 def load(_):
     with chromium() as (home, browser), Server(home) as server:
-        alone = in_thread(crowd(server, 40, together=False))
-        line(
-            "time",
-            "/generate for one visitor",
-            f"first text {1000 * p95([a[0] for a in alone]):.0f} ms, all "
-            f"{1000 * p95([a[1] for a in alone]):.0f} ms",
-        )
+        alone = {way: crowd(server, 40, through=way, together=False) for way in ("page", "/generate")}
+        firsts, lasts, _ = zip(*alone["/generate"], strict=True)
+        measured = f"first text {1000 * p95(firsts):.0f} ms, all {1000 * p95(lasts):.0f} ms"
+        line("time", "/generate for one visitor", measured)
 
         def forty(work, soonest, latest):
-            firsts, lasts, texts = zip(*in_thread(crowd(server, 40)), strict=True)
-            same = list(texts) == [answer[2] for answer in alone]
-            measured = f"first text {p95(firsts):.2f} s, all done {max(lasts):.2f} s, texts as alone: {same}"
-            line(
-                "load",
-                work,
-                measured,
-                f"{soonest} s and {latest} s",
-                same and p95(firsts) <= soonest and max(lasts) <= latest,
-            )
+            for way, answers in alone.items():
+                firsts, lasts, texts = zip(*crowd(server, 40, through=way), strict=True)
+                first, last, same = p95(firsts), max(lasts), list(texts) == [each[2] for each in answers]
+                measured = f"first text {first:.2f} s, all done {last:.2f} s, texts as alone: {same}"
+                met = same and first <= soonest and last <= latest
+                line("load", f"{work}, {way}", measured, f"{soonest} s and {latest} s", met)
 
         forty("40 visitors at once", 1, 4)
         host = driver.open_page(browser, server.host_url)
@@ -220,7 +160,7 @@ def load(_):
         host.close()
         forty("40 visitors while a job trains", 1.5, 6)
         [run] = (server.home / "runs").iterdir()
-        [(first, *_)] = in_thread(crowd(server, 1, watched=run.name))
+        [(first, *_)] = crowd(server, 1, watched=run.name)
         line(
             "load",
             "a click beside 40 viewers of a published run",
@@ -237,7 +177,7 @@ def soak(_, minutes=10):
         tools, samples, end = page.context.new_cdp_session(page), [], time.monotonic() + 60 * minutes
         while time.monotonic() < end:
             start_race(page, 8)
-            in_thread(crowd(server, 10))
+            crowd(server, 10)
             page.wait_for_selector('#status :text("Finished")')
             page.click("#use")
             page.click("#generate")

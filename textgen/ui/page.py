@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import gradio as gr
+from gradio.blocks import BlocksConfig
 
 from textgen.messages import TextgenError
 from textgen.service.studio import Studio, Waiting
@@ -21,6 +22,18 @@ from textgen.ui.words import Words
 _ANYONE = "api"  # owns nothing, so it sees the shipped and the published models
 
 
+class _LightSessions(BlocksConfig):
+    """Gradio copies this for each browser, and describes every component again, with its last value.
+
+    That takes 45 ms a browser, on the event loop, and serves only deep links, which the gate closes.
+    """
+
+    def __copy__(self) -> BlocksConfig:
+        session = super().__copy__()
+        session.config_for_block = lambda *_: {}
+        return session
+
+
 def build(studio: Studio, uploads: Path) -> gr.Blocks:
     with gr.Blocks(
         title="textgen", analytics_enabled=False, fill_width=True, delete_cache=(300, 600)
@@ -29,6 +42,7 @@ def build(studio: Studio, uploads: Path) -> gr.Blocks:
         _endpoints(studio)
     with blocks.route("中文", "/zh"):
         _page(blocks, studio, Words("zh"), uploads)
+    blocks.default_config.__class__ = _LightSessions
     return blocks.queue(api_open=False, default_concurrency_limit=None, max_size=2000)
 
 
