@@ -215,3 +215,16 @@ def test_long_jobs_queue_and_never_hold_up_short_ones(studio, monkeypatch):
             last(studio.score(owner, "ag-news/rnn", STORY))
     assert not jobs[0].done()
     release.set()
+
+
+def test_a_long_prompt_or_a_large_model_waits_with_the_long_jobs(studio, monkeypatch):
+    release, column = threading.Event(), [("shakespeare", Sampling(length=5))]
+    studio.workers.long("a", lambda: release.wait(60))
+    assert last(studio.generate("a", column, "ROMEO:"))[0][2].tokens == 5
+    with pytest.raises(TextgenError, match="still going"):
+        last(studio.generate("a", column, STORY[:9000]))
+    monkeypatch.setattr(limits, "QUICK_WORK", 1e6)
+    with pytest.raises(TextgenError, match="still going"):
+        last(studio.generate("a", column, "ROMEO:"))
+    release.set()
+    assert last(studio.generate("b", column, "ROMEO:"))[0][2].tokens == 5

@@ -121,6 +121,13 @@ def test_an_upload_shows_its_encoding_and_offers_its_columns(visit):
     expect(page.locator("#status")).to_contain_text("Finished")
     expect(page.locator("#train-cards .card")).to_have_count(1)
     expect(page.locator("#train-notes")).to_contain_text("no held-out figure")
+    unfold(page, "Corpus:")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.click("#delete-upload")
+    expect(box(page, "corpus")).to_have_value("Paste my own text")
+    box(page, "corpus").click()
+    expect(page.get_by_role("option", name="python-docs")).to_be_visible()
+    expect(page.get_by_role("option", name="表.csv")).to_have_count(0)
 
 
 def test_markup_stays_text_everywhere(visit):

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ from textgen.service.library import Library
 from textgen.service.queue import JobQueue
 from textgen.service.runs import TrainingJob
 from textgen.service.shelf import Item, Shelf
-from textgen.service.workers import Workers
+from textgen.service.workers import Workers, is_quick, quick_tokens
 from textgen.settings import Sampling, Search
 from textgen.training.race import Stopped
 
@@ -101,19 +102,23 @@ class Studio:
             limits.check(Message("The number of tokens"), settings.length, limits.GENERATED_TOKENS)
             settings = settings if settings.seed >= 0 else replace(settings, seed=seed)
             chosen += [(model, settings) for model in await self.models(owner, name)]
-        texts: list[tuple[Model, Sampling, sampling.Generation]] = []
+        models = [model for model, _ in chosen]
+        texts = await self.work(
+            owner,
+            lambda: [(model, each, sampling.start(model, prompt, each)) for model, each in chosen],
+            is_quick(models, prompt),
+        )
 
-        def advance(tokens: int) -> None:
-            if not texts:
-                texts.extend((model, each, sampling.start(model, prompt, each)) for model, each in chosen)
+        def advance(tokens: int) -> bool:
             for _, _, text in texts:
                 text.advance(tokens)
+            return all(text.tokens == each.length for _, each, text in texts)
 
-        tokens, shown = 4, 0.0  # a small first slice, so that something appears at once
-        while not texts or any(text.tokens < each.length for _, each, text in texts):
-            await self.workers.quick(lambda: advance(tokens))  # noqa: B023
-            tokens, now = 32, asyncio.get_running_loop().time()
-            if now - shown > 0.1 or all(text.tokens == each.length for _, each, text in texts):
+        most = int(min(32, 1 + quick_tokens(models) / 20))  # tokens in one turn
+        tokens, shown, done = min(4, most), 0.0, False  # a short first turn shows something at once
+        while not done:
+            done, tokens = await self.workers.quick(partial(advance, tokens)), most
+            if (now := asyncio.get_running_loop().time()) - shown > 0.1 or done:
                 shown = now
                 yield texts
 
@@ -133,9 +138,7 @@ class Studio:
             self._remember(owner, scores)
             return scores
 
-        async for result in self.perform(
-            owner, work, quick=not file and len(text) <= limits.QUICK_CHARACTERS
-        ):
+        async for result in self.perform(owner, work, quick=not file and is_quick(models, text)):
             yield result
 
     async def search(
@@ -156,11 +159,17 @@ class Studio:
                     beams.append(beam.search(model, prompt, settings))
             return found
 
-        async for result in self.perform(owner, work, quick=size <= 250):
+        async for result in self.perform(owner, work, quick=is_quick(models, "".join(prompts), size)):
             yield result
 
     async def models(self, owner: str, name: object) -> list[Model]:
         return await asyncio.to_thread(self.library.models, owner, name)
+
+    async def work(self, owner: str, work: Callable[[], T], quick: bool) -> T:
+        """Do `work` on the quick or the long thread, with no word of its progress."""
+        return await (
+            self.workers.quick(work) if quick else asyncio.wrap_future(self.workers.long(owner, work))
+        )
 
     async def perform(self, owner: str, work: Callable[[Tick], T], quick: bool) -> AsyncIterator[Waiting | T]:
         """Do `work` on the quick or the long thread. Long work ends when its caller goes away."""

@@ -3,15 +3,30 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from textgen.messages import TextgenError
 from textgen.models import hardware
+from textgen.models.checkpoint import Model
+from textgen.models.network import multiply_adds
 from textgen.service import limits
 
 T = TypeVar("T")
+_PREPARING = 200  # tokens' worth of work, the first time that a model is used
+
+
+def quick_tokens(models: Iterable[Model]) -> float:
+    """How many tokens these models can all read without holding others up."""
+    each = sum(multiply_adds(model.cell, len(model.vocabulary), model.network.shape) for model in models)
+    return limits.QUICK_WORK / max(1, each)
+
+
+def is_quick(models: Sequence[Model], text: str = "", tokens: int = 0) -> bool:
+    """Whether reading `text`, and then so many more tokens, is quick work."""
+    words = all(model.tokenizer.kind != "char" for model in models)
+    return _PREPARING + len(text) / (4 if words else 1) + tokens <= quick_tokens(models)
 
 
 class Workers:

@@ -9,18 +9,17 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from textgen.data.files import read_lines
 from textgen.data.tokenizer import visible
 from textgen.inference import inside
-from textgen.inference.beam import result_lines
 from textgen.inference.sampling import Generation
 from textgen.messages import Message, TextgenError
 from textgen.models.checkpoint import Model
 from textgen.models.network import count_parameters
 from textgen.service import limits
-from textgen.service.studio import Waiting
-from textgen.settings import CELLS, Sampling, Search
+from textgen.service.workers import is_quick
+from textgen.settings import CELLS, Sampling
 from textgen.ui import examples, markup
+from textgen.ui.beam_panel import BeamPanel, Lanes
 from textgen.ui.markup import Html, cell_name, note, tag
 from textgen.ui.parts import Form, Page, Updates, panel, setting_field, setting_of
 
@@ -86,15 +85,7 @@ class GenerateTab:
                 self.copies = gr.Checkbox(False, label=t("Underline text copied from the corpus"))
         with gr.Accordion(t("Next token"), open=False) as self.next_fold:
             self.bars = panel(clicks=True, elem_id="next-tokens")
-        with gr.Accordion(t("Beam search"), open=False):
-            with gr.Row(equal_height=True):
-                self.search = {
-                    name: setting_field(setting_of(Search, name), t)
-                    for name in ("width", "length", "normalise")
-                }
-                self.beam_button = gr.Button(t("Search"), elem_id="search")
-                self.prompt_file = gr.UploadButton(t("Search from a file of prompts"), elem_id="prompt-file")
-            self.beams = panel(clicks=True, elem_id="beams")
+        self.beams = BeamPanel(page, self.prompt, self.lanes)
         self.next_open = gr.Checkbox(False, visible="hidden")
 
     def wire(self) -> None:
@@ -127,17 +118,7 @@ class GenerateTab:
         changed = [each.change for each in [self.next_open, *inputs]]
         gr.on(changed, None, [self.next_open, self.next_tick], self.next_tick, js="(open, n) => n + open")
         page.on([self.next_tick.change], self.next_tokens, inputs, [], self.bars)
-
-        searching = [*chosen, *self.search.values()]
-        page.on([self.beam_button.click], self.beam, searching, [], self.beams)
-        page.on(
-            [self.prompt_file.upload],
-            self.beam,
-            [*searching, self.prompt_file],
-            [],
-            self.beams,
-            preprocess=False,
-        )
+        self.beams.wire(chosen)
 
     def card(self, cell: str, body: Html, about: str = "", footer: Html = markup.NOTHING) -> Html:
         return tag(
@@ -147,7 +128,7 @@ class GenerateTab:
             tag("footer", footer),
         )
 
-    async def lanes(self, form: Form) -> dict[int, tuple[Model, Sampling]]:
+    async def lanes(self, form: Form) -> Lanes:
         """The model and the settings of each column that has a model."""
         settings = Sampling.pick({name: form.get(each) for name, each in self.settings.items()})
         lanes = {}
@@ -233,8 +214,10 @@ class GenerateTab:
     async def next_tokens(self, form: Form) -> AsyncIterator[Updates]:
         prompt, lanes = form.text(self.prompt), (await self.lanes(form)).values()
         limits.check(Message("The prompt's length"), len(prompt), limits.PROMPT_CHARACTERS)
-        found = await self.studio.workers.quick(
-            lambda: [inside.next_tokens(m, prompt, each) for m, each in lanes]
+        found = await self.studio.work(
+            form.owner,
+            lambda: [inside.next_tokens(model, prompt, each) for model, each in lanes],
+            is_quick([model for model, _ in lanes], prompt),
         )
         columns = []
         for (model, _), tokens in zip(lanes, found, strict=True):
@@ -252,41 +235,3 @@ class GenerateTab:
             columns.append(tag(f"div.{model.cell}", cell_name(model.cell), *bars))
         hint = note(self.t("Each token's chance under your settings. Click one to add it to the prompt."))
         yield {self.bars: markup.join([tag("div.thirds", *columns), hint])}
-
-    async def beam(self, form: Form) -> AsyncIterator[Updates]:
-        prompts, t = [form.text(self.prompt)], self.t
-        if self.prompt_file in form:
-            files = self.page.uploaded(form[self.prompt_file])
-            prompts = await asyncio.to_thread(read_lines, files[0][1])
-        settings = Search.pick({name: form[each] for name, each in self.search.items()})
-        models = [model for model, _ in (await self.lanes(form)).values()]
-        async for result in self.studio.search(form.owner, models, prompts, settings):
-            if isinstance(result, Waiting):
-                yield {self.beams: markup.waiting_note(result, t)}
-                continue
-            columns = []
-            for model, found in result:
-                rows = (
-                    [
-                        f"{beam.log_probability:.4f}",
-                        tag("span.beam", beam.text, tag("small", "" if beam.finished else t(" (cut off)"))),
-                    ]
-                    for beam in found[0]
-                )
-                file = "".join(map(result_lines, range(len(prompts)), prompts, found))
-                save = tag(
-                    "button.link",
-                    t("Save the result file"),
-                    data_save=f"beams-{model.cell}.txt",
-                    data_text=file,
-                )
-                columns.append(
-                    tag(
-                        "div",
-                        cell_name(model.cell),
-                        markup.table([t("Log-probability"), prompts[0][-40:] + "…"], rows),
-                        save,
-                    )
-                )
-            more = note(t("This is the first of {count} prompts; the file has them all.", count=len(prompts)))
-            yield {self.beams: markup.join([tag("div.thirds", *columns), more if len(prompts) > 1 else ""])}

@@ -19,8 +19,6 @@ from textgen.ui.perplexity_tab import PerplexityTab
 from textgen.ui.train_tab import TrainTab
 from textgen.ui.words import Words
 
-_ANYONE = "api"  # owns nothing, so it sees the shipped and the published models
-
 
 class _LightSessions(BlocksConfig):
     """Gradio copies this for each browser, and describes every component again, with its last value.
@@ -89,6 +87,11 @@ def _page(blocks: gr.Blocks, studio: Studio, t: Words, uploads: Path) -> None:
         page.on([moved.then], perplexity.score, perplexity.inputs, perplexity.outputs, perplexity.result)
 
 
+def _stranger() -> str:
+    """An owner of nothing, who sees the shipped and the published models."""
+    return secrets.token_hex(8)
+
+
 def _endpoints(studio: Studio) -> None:
     async def generate(
         models: str = "ag-news", prompt: str = "", temperature: float = Sampling.temperature,
@@ -97,7 +100,7 @@ def _endpoints(studio: Studio) -> None:
         """Continue a prompt with a model set, or one of its cells. Streams {cell: text}."""
         try:
             settings = Sampling.pick({"temperature": temperature, "length": length, "seed": seed})
-            async for texts in studio.generate(_ANYONE, [(models, settings)], str(prompt or "")):
+            async for texts in studio.generate(_stranger(), [(models, settings)], str(prompt or "")):
                 yield {model.cell: text.text for model, _, text in texts}
         except TextgenError as error:
             raise gr.Error(str(error), print_exception=False) from None
@@ -105,7 +108,7 @@ def _endpoints(studio: Studio) -> None:
     async def perplexity(models: str = "ag-news", text: str = "") -> list[dict[str, Any]]:
         """Score a text with a model set, or one of its cells."""
         try:
-            async for result in studio.score(secrets.token_hex(8), models, str(text or "")):
+            async for result in studio.score(_stranger(), models, str(text or "")):
                 if not isinstance(result, Waiting):
                     figures = [score.figures() for _, score in result]
         except TextgenError as error:

@@ -14,6 +14,7 @@ from textgen.lab.q06_memory import reach_chart
 from textgen.lab.q08_gates import gates_chart
 from textgen.messages import TextgenError
 from textgen.service.studio import Waiting
+from textgen.service.workers import is_quick
 from textgen.ui import examples, markup, pictures, scores
 from textgen.ui.markup import Html, note, tag
 from textgen.ui.parts import Form, Page, Updates, panel, plot
@@ -126,7 +127,8 @@ class PerplexityTab:
         assert not isinstance(result, Waiting)
         source = note(files[0][0]) if file else ""
         yield {self.result: markup.join([source, scores.figures(result, t), scores.coloured(result, t)])}
-        surprises, table = await self.studio.workers.quick(lambda: scores.details(result, t))
+        quick = is_quick([model for model, _ in result], tokens=min(scores.SHOWN, result[0][1].tokens))
+        surprises, table = await self.studio.work(form.owner, lambda: scores.details(result, t), quick)
         yield {self.surprises: surprises, self.table: table, self.formula: scores.formula(result, t)}
         async for updates in self.look_again(form):
             yield updates
@@ -134,9 +136,10 @@ class PerplexityTab:
     async def look_again(self, form: Form) -> AsyncIterator[Updates]:
         if form[self.inside_open]:
             scored = self.studio.last_scores(form.owner)
-            yield await self.studio.workers.quick(
-                lambda: self.look_inside(scored, int(form[self.position] or 0))
-            )
+            position, models = int(form[self.position] or 0), [model for model, _ in scored]
+            passes = 3  # forward, backward, and again for the gates
+            quick = is_quick(models, tokens=passes * min(_LOOKED_AT, scored[0][1].tokens))
+            yield await self.studio.work(form.owner, lambda: self.look_inside(scored, position), quick)
 
     def look_inside(self, scored: scores.Scores, position: int) -> Updates:
         t, group = self.t, scores.groups(scored)[0]
