@@ -110,7 +110,7 @@ def test_adam_equals_torchs():
     torch.testing.assert_close(run_optimizer("adam", noise).state_dict(), plain.state_dict())
 
 
-def test_sparse_rows_get_adam_without_momentum_and_the_rest_are_left_alone():
+def test_sparse_rows_get_adam_without_momentum_and_all_rows_decay_alike():
     def sparse(name, weight, number):
         dense = noise(name, weight, number)
         if name != "embedding.weight":
@@ -119,11 +119,14 @@ def test_sparse_rows_get_adam_without_momentum_and_the_rest_are_left_alone():
 
     before = random_model("gru", scale=1).network.embedding.weight
     rows = before[[4, 6]].clone().requires_grad_()
-    reference = torch.optim.AdamW([rows], 0.02, (0.0, 0.999), weight_decay=0.1)
+    reference = torch.optim.AdamW([rows], 0.02, (0.0, 0.999), weight_decay=0)
     for number in range(1, 13):
         dense = noise("", before, number)
         rows.grad = torch.stack([dense[0] + dense[2], dense[1]])
         reference.step()
+        if number == 8:
+            rows.data *= (1 - 0.01 * 0.1) ** 8
+    before *= (1 - 0.01 * 0.1) ** 8
     before[[4, 6]] = rows.detach()
     torch.testing.assert_close(run_optimizer("adam", sparse, clip=0).embedding.weight, before)
 

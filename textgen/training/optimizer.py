@@ -10,6 +10,8 @@ from torch import Tensor
 from textgen.models.network import Network
 from textgen.settings import Learning
 
+DECAY_EVERY = 8  # steps between passes over the whole of a sparsely updated table
+
 
 class Optimizer:
     def __init__(self, network: Network, settings: Learning, dtype: torch.dtype) -> None:
@@ -36,26 +38,34 @@ class Optimizer:
         norm = torch.stack([g.flatten() @ g.flatten() for g in gradients.values()]).sum().sqrt()
         shrink = (norm / self.settings.clip).clamp(min=1) if self.settings.clip else torch.ones_like(norm)
         self.state["steps"].fill_(number)
+        decay = self.settings.weight_decay
 
         for name, gradient in gradients.items():
             tensors = [self.parameters[name], self.state[f"mean/{name}"], self.state[f"square/{name}"]]
             if name in rows:
                 self._update_rows(tensors, gradient, rows[name], rate, shrink)
+                if number % DECAY_EVERY == 0:  # unused rows too, or rare tokens are learnt by heart
+                    tensors[0].mul_((1 - rate * decay) ** DECAY_EVERY)
             elif f"axes/{name}" in self.state:
                 self._soap(name, tensors, gradient.div_(shrink), rate, number)
             else:
-                self._adam(tensors, gradient, rate, shrink)
+                self._adam(tensors, gradient, rate, shrink, decay if gradient.dim() > 1 else 0.0)
         return norm
 
     def _adam(
-        self, tensors: list[Tensor], gradient: Tensor, rate: float, shrink: Tensor | None, beta1: float = 0.9
+        self,
+        tensors: list[Tensor],
+        gradient: Tensor,
+        rate: float,
+        shrink: Tensor | None,
+        decay: float = 0.0,
+        beta1: float = 0.9,
     ) -> None:
         weight, mean, square = tensors
         torch._fused_adamw_(
             [weight], [gradient], [mean], [square], [], [self.state["steps"]],
             lr=rate, beta1=beta1, beta2=self.settings.beta2, eps=1e-8, grad_scale=shrink,
-            weight_decay=self.settings.weight_decay if weight.dim() > 1 else 0.0,
-            amsgrad=False, maximize=False,
+            weight_decay=decay, amsgrad=False, maximize=False,
         )  # fmt: skip
 
     def _update_rows(

@@ -99,7 +99,7 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
     # With more work to spend a wider network pays, until the text is too short to fill it.
     most_tokens = _budget_in_tokens(course, size)
     work = min((course.seconds or math.inf) * _speed(course) / len(cells), most_tokens**1.5 * 1000)
-    width = _between(64, min(256 * (work / 5e11) ** 0.28, 7 * size ** (1 / 3)), 1024)
+    width = _between(64, min(256 * (work / 5e11) ** 0.28, (5.2 if large else 7) * size ** (1 / 3)), 1024)
     embedding = _rounded(width / 2 if large else _between(48, vocabulary / 4, width / 2), 16)
 
     shapes, learning = {}, {}
@@ -107,7 +107,7 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
         sizes = {"embedding": embedding, "hidden": _rounded(width * WIDTH[cell], 32), "tie": large}
         shapes[cell] = Shape.pick(_over(sizes, choices, cell))
     shapes |= {model.cell: model.network.shape for model in start_from}
-    negatives = 256 if large and corpus.held_out else 0
+    negatives = (256 if work < 5e12 else 1024) if large and corpus.held_out else 0
     outputs = _outputs(vocabulary, negatives, course.batch * course.window)
     cost = sum(multiply_adds(cell, outputs, shape) for cell, shape in shapes.items())
     tokens = min(most_tokens, (course.seconds or math.inf) * _speed(course) / cost)
@@ -160,7 +160,7 @@ def _learning(shape: Shape, rate: float, epochs: float, steps_per_epoch: float) 
         # Weights forget over about an epoch.
         "weight_decay": min(0.5, 0.85 / (rate * max(steps_per_epoch, 200))) if epochs else 0,
         "dropout": min(0.4, (0.08 if shape.tie else 0.03) * repeats),
-        "weight_drop": min(0.4, 0.05 * repeats) if repeats > 1 else 0,
+        "weight_drop": min(0.4, (0.1 if shape.tie else 0.05) * repeats) if repeats > 1 else 0,
     }
 
 
