@@ -20,7 +20,7 @@ def note(text: object) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, ensure_ascii=False))
+    print(json.dumps(value, indent=2, ensure_ascii=not sys.stdout.isatty()))
 
 
 def print_table(rows: Sequence[dict[str, Any]], columns: Sequence[str] = ()) -> None:

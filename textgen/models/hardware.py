@@ -76,11 +76,15 @@ def lanes(count: int) -> Iterator[Callable[..., Iterator[Any]]]:
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """Stop glibc from giving each step's tensors back to the system, to be paged in again."""
+    """Stop glibc from giving each step's tensors back to the system, to be paged in again.
+
+    All threads share one heap, or each would keep a store of its own.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        trim_threshold, top_pad, mmap_threshold, most_heaps = -1, -2, -3, -8
         for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
             ctypes.CDLL(None).mallopt(option, megabytes << 20)
+        ctypes.CDLL(None).mallopt(most_heaps, 1)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

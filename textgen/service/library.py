@@ -106,5 +106,5 @@ class Library:
 
 
 def _size(models: list[Model]) -> int:
-    """Bytes: the weights, and about as much again for the decoder's tables."""
-    return sum(8 * weight.numel() for model in models for weight in model.network.parameters())
+    """Bytes: the weights, and about twice as much for the decoder's tables and copies."""
+    return sum(12 * weight.numel() for model in models for weight in model.network.parameters())
