@@ -35,6 +35,7 @@ def ready(page):
 
 def tab(page, name):
     page.get_by_role("tab", name=name).click()
+    page.wait_for_timeout(200)  # for a moment after a tab is first drawn, Gradio resets its fields
 
 
 def unfold(page, name):

@@ -197,10 +197,11 @@ class GenerateTab:
 
     def new_set(self, form: Form) -> Updates:
         prompts = examples.written(form[self.models], "prompts")
-        own = examples.users_own(form.text(self.prompt), form.text(self.examples))
+        typed = form.text(self.prompt)
+        keep = typed in prompts or examples.users_own(typed, form.text(self.examples))
         return {
             self.examples: examples.chips("prompt", prompts, prompts),
-            self.prompt: gr.skip() if own else next(iter(prompts), ""),
+            self.prompt: gr.skip() if keep else next(iter(prompts), ""),
         }
 
     def held_out_prompt(self, form: Form) -> Updates:
