@@ -21,8 +21,10 @@ def news(model, characters):
 
 def t7(_):
     [model] = textgen.load("ag-news/lstm")
-    plain = 600 / best_time(lambda: decode_plainly(model.network, 600))
-    ours = 6000 / best_time(lambda: textgen.generate(model, length=6000))
+    plain = ours = 0
+    for _ in range(9):  # in turns, so that both meet the same machine
+        plain = max(plain, 300 / timed(lambda: decode_plainly(model.network, 300)))
+        ours = max(ours, 3000 / timed(lambda: textgen.generate(model, length=3000)))
     line(
         "T7",
         "decoding",

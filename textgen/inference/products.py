@@ -24,7 +24,7 @@ class Exact:
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self.weight = weight.detach()
         self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
-        self._small = (self.weight.numpy().T, self.bias.numpy()) if weight.numel() < SMALL else None
+        self._small = (self.weight.numpy().T, self.bias.numpy()[None]) if weight.numel() < SMALL else None
 
     def __call__(self, x: Array) -> Array:
         if self._small and len(x) == 1:
@@ -44,8 +44,8 @@ class Rounded:
         # Their mean goes into the bias, in full precision, and only the rest is rounded.
         self.centre = typical.mean(0, keepdims=True)
         self.bias = exact(self.centre)
-        scales = exact.weight.abs().amax(1) / 127 + 1e-30
-        self.weight, self.scales = (exact.weight / scales[:, None]).round_().to(torch.int8).T, scales.numpy()
+        scales = exact.weight.abs().amax(1, keepdim=True) / 127 + 1e-30
+        self.weight, self.scales = (exact.weight / scales).round_().to(torch.int8).T, scales.numpy().T
 
     def __call__(self, x: Array) -> Array:
         x = x - self.centre
