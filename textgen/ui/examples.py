@@ -43,6 +43,10 @@ def chips(box: str, labels: Sequence[str], texts: Sequence[str]) -> Html:
     return tag("div.chips", *(tag("button", label, data_fill=box, data_text=text) for label, text in pairs))
 
 
-def users_own(typed: str, shown_chips: str) -> bool:
-    """Examples are swapped when the models are, but what the user wrote is left alone."""
-    return bool(typed) and f'data-text="{html.escape(typed)}"' not in shown_chips
+def stays(typed: str, shown_chips: str, new_examples: Sequence[str]) -> bool:
+    """Examples are swapped when the models are, but what the user wrote is left alone.
+
+    So is one of the new examples: sending it back would undo whatever has been typed since.
+    """
+    users_own = bool(typed) and f'data-text="{html.escape(typed)}"' not in shown_chips
+    return users_own or typed in new_examples

@@ -197,8 +197,7 @@ class GenerateTab:
 
     def new_set(self, form: Form) -> Updates:
         prompts = examples.written(form[self.models], "prompts")
-        typed = form.text(self.prompt)
-        keep = typed in prompts or examples.users_own(typed, form.text(self.examples))
+        keep = examples.stays(form.text(self.prompt), form.text(self.examples), prompts)
         return {
             self.examples: examples.chips("prompt", prompts, prompts),
             self.prompt: gr.skip() if keep else next(iter(prompts), ""),

@@ -110,9 +110,7 @@ class PerplexityTab:
             model = self.studio.library.models(form.owner, form[self.models])[0]
             if corpus := self.studio.corpora.training_text(form.owner, model):
                 texts = examples.texts_from(corpus, 2 * inside.span_for(model) - 2)
-        typed = form.text(self.text)
-        # Sending back an unchanged text would undo whatever has been typed since.
-        keep = not texts or typed in texts or examples.users_own(typed, form.text(self.examples))
+        keep = not texts or examples.stays(form.text(self.text), form.text(self.examples), texts)
         return {self.examples: self.chips(texts), self.text: gr.skip() if keep else texts[0]}
 
     async def score(self, form: Form) -> AsyncIterator[Updates]:

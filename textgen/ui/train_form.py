@@ -130,28 +130,24 @@ class TrainForm:
         ]
         return [(self.t("Paste my own text"), PASTED), *uploads, *named]
 
-    def list_corpora(self, form: Form) -> Updates:
+    def list_corpora(self, form: Form, **chosen: Any) -> Updates:
         choices = self.corpus_choices(form.owner)
         uploads = [("—", ""), *choices[1 : -len(NAMED)]]
         return {
-            self.corpus: gr.update(choices=choices),
+            self.corpus: gr.update(choices=choices, **chosen),
             **{each: gr.update(choices=uploads) for each in self.files.values()},
         }
 
     def add_upload(self, form: Form) -> Updates:
         files = self.page.uploaded(form[self.upload])
         item = self.studio.corpora.add_upload(form.owner, files)
-        return self.list_corpora(form) | {
-            self.corpus: gr.update(choices=self.corpus_choices(form.owner), value=item.id)
-        }
+        return self.list_corpora(form, value=item.id)
 
     def delete_upload(self, form: Form) -> Updates:
         if not form[self.corpus]:
             return {}
         self.studio.delete(form.owner, form[self.corpus])
-        return self.list_corpora(form) | {
-            self.corpus: gr.update(choices=self.corpus_choices(form.owner), value=PASTED)
-        }
+        return self.list_corpora(form, value=PASTED)
 
     def new_recipe(self, form: Form) -> Updates:
         recipe = RECIPES[form[self.recipe]]
