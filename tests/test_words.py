@@ -1,13 +1,13 @@
 """Every string that the page can show is in both languages."""
 
 import ast
-import json
 from dataclasses import fields
 from pathlib import Path
 from string import Formatter
 
 import textgen
 from textgen.settings import TRAINING_GROUPS, Sampling, Search
+from textgen.ui.words import Words
 
 PACKAGE = Path(textgen.__file__).parent
 
@@ -31,6 +31,6 @@ def blanks(template):
 
 
 def test_the_chinese_table_has_every_string_and_no_other_with_the_same_blanks():
-    chinese = json.loads((PACKAGE / "ui/static/zh.json").read_bytes())
+    chinese = Words("zh").table
     assert set(chinese) == english()
     assert [key for key, text in chinese.items() if blanks(key) != blanks(text) or key == text] == []

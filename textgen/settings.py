@@ -47,8 +47,9 @@ class Group:
 class Reading(Group):
     """How files become tokens."""
 
-    tokens: str = setting("char", "How text is split", ("char", "word", "whitespace"), auto=True)
+    tokens: str = setting("char", "How text is split", ("char", "word", "whitespace", "subword"), auto=True)
     lines: bool = setting(False, "Each line is a document", auto=True)
+    running_text: bool = setting(False, "Documents follow on from each other: keep their order", auto=True)
     lower: bool = setting(False, "Lower-case the text", auto=True)
     clean: bool = setting(False, "Remove HTML debris from news text", auto=True)
     column: str = setting("", "The column that holds a table's text", auto=True)

@@ -1,4 +1,4 @@
-"""The page's strings. The English text is the key; each other language has a table in `static/`."""
+"""The page's strings. The English text is the key; each other language has a folder in `static/`."""
 
 import json
 from pathlib import Path
@@ -13,9 +13,9 @@ class Words:
 
     def __init__(self, language: str) -> None:
         self.language = language
-        self._table: dict[str, str] = (
-            {} if language == "en" else json.loads((STATIC / f"{language}.json").read_bytes())
-        )
+        self.table: dict[str, str] = {}
+        for part in sorted((STATIC / language).glob("*.json")):
+            self.table |= json.loads(part.read_bytes())
 
     def label(self, label: str | Message) -> str:
         """A message in this language. A plain string is data, and stays as it is."""
@@ -27,4 +27,4 @@ class Words:
         filled = {
             name: self(value) if isinstance(value, Message) else value for name, value in values.items()
         }
-        return self._table.get(text, text).format(**filled)
+        return self.table.get(text, text).format(**filled)
