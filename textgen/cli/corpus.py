@@ -8,12 +8,12 @@ from textgen.data.download import fetch
 from textgen.data.named import NAMED
 from textgen.messages import TextgenError
 from textgen.models.ngram import baseline_losses
-from textgen.settings import one_of, resolve
+from textgen.settings import one_of
 
 
 def corpus(corpus: list[str], json: bool, baselines: bool, **options: Any) -> None:
     files = {name: options.pop(name) for name in ("valid", "test", "vocab_file")}
-    read = load_corpus(corpus, resolve(options), progress=DownloadBar(), **files)
+    read = load_corpus(corpus, options, progress=DownloadBar(), **files)
     summary = read.summary()
     if baselines:
         summary["baselines"] = [
@@ -49,7 +49,7 @@ def corpus(corpus: list[str], json: bool, baselines: bool, **options: Any) -> No
 
 
 def download(names: list[str]) -> int:
-    online, failed = tuple(name for name, named in NAMED.items() if named.files), False
+    online, failed = tuple(name for name, named in NAMED.items() if named.url), False
     for name in [one_of("corpus", name, online) for name in names] or online:
         try:
             print(name, fetch(name, DownloadBar())["train"].parent)

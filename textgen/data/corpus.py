@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from textgen.data import download, files, splits
+from textgen.data import download, files, splits, subwords
 from textgen.data.files import Source
-from textgen.data.named import NAMED, built_in_text
+from textgen.data.named import NAMED, Named, built_in_text
 from textgen.data.tokenizer import CJK, END, Tokenizer
-from textgen.data.vocabulary import EOS, UNK, Ids, Tally, Vocabulary, count_ids
+from textgen.data.vocabulary import EOS, MARKERS, UNK, Ids, Tally, Vocabulary, count_ids
 from textgen.messages import Message, TextgenError
-from textgen.settings import Choices, Reading
+from textgen.settings import Choices, Reading, resolve
 from textgen.storage import write_atomically
 
 
@@ -29,6 +29,11 @@ class Text:
 
 
 Place = str | Path | Text
+_DEFAULTS: Choices = {
+    "tokens": "char", "lines": False, "running_text": False, "lower": False, "clean": False,
+    "column": "", "encoding": "",
+}  # fmt: skip
+_SUBWORDS, _OTHER_TOKENS = 8000, 20_000  # the vocabulary cap, unless one is given
 
 
 @dataclass
@@ -42,6 +47,8 @@ class Corpus:
     encoding: str = "utf-8"
     preview: str = ""
     notes: list[Message] = field(default_factory=list)
+    shuffled: bool = False  # the documents are independent, and are not in the order they came in
+    reading: Reading = field(default_factory=Reading)  # the values that were really used
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:
@@ -91,8 +98,7 @@ def load_corpus(
     if not places:
         raise TextgenError("There is no text to train on. Choose a corpus, paste text or give a file.")
     named = NAMED.get(places[0]) if len(places) == 1 and isinstance(places[0], str) else None
-    defaults = {**(named.reading if named else {}), **({"lines": True} if like and like[0].documents else {})}
-    reading = Reading.pick({**defaults, **(choices or {})})
+    reading = _reading(resolve(choices or {}), named, like[0] if like else None)
 
     found = [_read(place, reading, progress) for place in places]
     sources = {
@@ -123,6 +129,8 @@ def load_corpus(
     if places == ["tang-poems"]:
         notes.append(Message("About 4% of the held-out lines also occur in the training part."))
 
+    if tokenizer.kind == "subword" and not like:
+        tokenizer = _learn_subwords(tokenizer, texts["train"], reading, vocab_file)
     tally = Tally(texts.pop("train"), tokenizer)
     vocabulary = like[1] if like else _vocabulary(tally, reading, vocab_file, notes)
     train = _long_documents(tally.ids(vocabulary), reading.min_document)
@@ -136,7 +144,42 @@ def load_corpus(
         if texts.get(split)
     }
     name = ", ".join("text" if isinstance(p, Text) else Path(p).name for p in places[:3])
-    return Corpus(name, tokenizer, vocabulary, train, held_out, characters, encoding, preview, notes)
+    if shuffled := tokenizer.documents and not reading.running_text:
+        # Files are often sorted, by label or by alphabet, and a model would learn that order.
+        train = splits.shuffle_documents(train)
+        held_out = {split: splits.shuffle_documents(ids) for split, ids in held_out.items()}
+    return Corpus(
+        name, tokenizer, vocabulary, train, held_out, characters, encoding, preview, notes, shuffled, reading
+    )
+
+
+def _reading(choices: Choices, named: Named | None, like: Tokenizer | None) -> Reading:
+    """The user's choices, laid over the corpus's own habits and the defaults."""
+    habits = dict(named.reading) if named else {}
+    if choices.get("order") == "unshuffled":
+        habits["running_text"] = True
+    if like and like.documents:
+        habits["lines"] = True
+    values = {**_DEFAULTS, **habits, **choices}
+    if like:
+        values |= {"tokens": like.kind, "lower": like.lower, "clean": like.clean}
+    if values["tokens"] == "subword":
+        values["vocab_size"] = choices.get("vocab_size", _SUBWORDS)
+    return Reading.pick({"vocab_size": _OTHER_TOKENS, **values})
+
+
+def _learn_subwords(tokenizer: Tokenizer, text: str, reading: Reading, file: str | Path | None) -> Tokenizer:
+    if file:
+        raise TextgenError(
+            "A vocabulary file cannot hold subword tokens. To use a model's tokens again, start from it."
+        )
+    taken = len(MARKERS) + len(subwords.BYTES)
+    if (room := (reading.vocab_size or 200_000) - taken) < 1:
+        raise TextgenError(
+            "Subword tokens need a vocabulary cap above {taken}: the markers and the bytes take that many.",
+            taken=taken,
+        )
+    return tokenizer.learn(text, room, reading.min_count)
 
 
 def _read(place: Place, reading: Reading, progress: download.Progress | None) -> dict[str, Source]:
@@ -176,6 +219,8 @@ def _check(text: str, split: str, tokenizer: Tokenizer) -> None:
 
 def _vocabulary(tally: Tally, reading: Reading, file: str | Path | None, notes: list[Message]) -> Vocabulary:
     """Read the vocabulary file if there is one. Otherwise count, and write it if one was named."""
+    if reading.tokens == "subword":  # all were learnt within the cap, and none may be unknown
+        return tally.vocabulary(cap=0, min_count=0)
     if file and (path := Path(file)).exists():
         vocabulary = Vocabulary.parse(files.read_text(files.decode(path)[0], lines=False).text)
         if len(vocabulary) <= EOS + 1:

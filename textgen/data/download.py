@@ -28,6 +28,8 @@ def fetch(name: str, progress: Progress | None = None) -> dict[str, Path]:
     if files := local_files(name):
         return files
     corpus = NAMED[name]
+    if not corpus.url:
+        raise TextgenError("{name} has no download. Build it with: python scripts/{name}.py", name=name)
     try:
         hub = _load_dataset(corpus.url) if corpus.url.startswith("hf:") else None
         # The training file goes last: once it exists, the corpus counts as complete.

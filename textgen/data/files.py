@@ -94,18 +94,18 @@ def _read_file(path: Path, reading: Reading) -> Source:
     if suffix in (".parquet", ".arrow"):
         table = tables.from_arrow(path)
     else:
-        text, encoding = decode(path, reading.encoding)
+        text, encoding = decode(path, reading.encoding or "")
         if suffix in (".jsonl", ".ndjson", ".json"):
             table = tables.from_json(read_text(text, lines=False).text, path.name)
         elif suffix in (".csv", ".tsv") or reading.column:
-            table = tables.from_csv(read_text(text, lines=False).text, path.name, reading.column)
+            table = tables.from_csv(read_text(text, lines=False).text, path.name, reading.column or "")
         else:
-            return Source(read_text(text, reading.lines).text, reading.lines, encoding)
+            return Source(read_text(text, bool(reading.lines)).text, bool(reading.lines), encoding)
     return read_table(table, reading, encoding)
 
 
 def read_table(table: tables.Table, reading: Reading, encoding: str = "utf-8") -> Source:
-    cells, note = table.text_column(reading.column)
+    cells, note = table.text_column(reading.column or "")
     text = as_documents(read_text(cell, lines=False).text for cell in cells)
     return Source(text, True, encoding, [note])
 

@@ -1,10 +1,11 @@
-"""Choose the text that training never sees."""
+"""Choose the text that training never sees, and the order of the documents."""
 
 import zlib
 
 import numpy as np
 
 from textgen.data.tokenizer import END, Tokenizer, pieces
+from textgen.data.vocabulary import EOS, Ids
 
 FEWEST_TOKENS = 2000  # a shorter text has nothing to spare
 MOST_HELD_OUT = 60_000  # tokens: enough to fix a loss to about 0.01 nats
@@ -13,7 +14,9 @@ MOST_HELD_OUT = 60_000  # tokens: enough to fix a loss to about 0.01 nats
 def hold_out(text: str, tokenizer: Tokenizer) -> tuple[str, str]:
     """Split a prepared text into a training part and about a tenth, spread through the text."""
     head = text[:200_000]
-    tokens = len(tokenizer.split(head)) * len(text) / max(1, len(head))
+    # Subwords are not learnt yet, but one is about four bytes in any script.
+    in_head = len(head.encode()) / 4 if tokenizer.kind == "subword" else len(tokenizer.split(head))
+    tokens = in_head * len(text) / max(1, len(head))
     if tokens < FEWEST_TOKENS:
         return text, ""
     share = min(0.1, MOST_HELD_OUT / tokens)
@@ -25,6 +28,19 @@ def hold_out(text: str, tokenizer: Tokenizer) -> tuple[str, str]:
 def hold_out_tail(text: str, share: float) -> tuple[str, str]:
     cut = int(len(text) * (1 - share))
     return text[:cut], text[cut:]
+
+
+def shuffle_documents(ids: Ids, seed: int = 0) -> Ids:
+    """The same documents in another order. Whatever follows the last end marker stays last."""
+    stops = np.flatnonzero(ids == EOS) + 1
+    lengths = np.diff(stops, prepend=0)
+    order = np.random.RandomState(seed).permutation(len(stops))  # NumPy never changes this stream
+    shuffled, done = ids.copy(), 0
+    for some in np.array_split(order, 1 + len(ids) // 1_000_000):  # to keep the index small
+        moved_by = np.repeat(stops[some] - np.cumsum(lengths[some]), lengths[some])
+        shuffled[done : done + len(moved_by)] = ids[moved_by + np.arange(len(moved_by))]
+        done += len(moved_by)
+    return shuffled
 
 
 def _whole_documents(text: str, share: float) -> tuple[str, str] | None:

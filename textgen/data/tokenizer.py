@@ -5,9 +5,12 @@ documents cost no more memory than one long one.
 """
 
 import html
+import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+from textgen.data import subwords
 
 END = "\0"
 CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -15,6 +18,7 @@ _MARKS = "\u0300-\u036f\u0900-\u0dff\u0e31-\u0e4e"  # accents and vowel signs, w
 _WORD = re.compile(rf"[^\W{CJK}]+(?:[{_MARKS}]+[^\W{CJK}]*)*|\S")
 _WIDE = re.compile(f"[{CJK}\u3000-\u303f\uff00-\uffef]")
 _PIECE = 1 << 16  # characters per call into `re`, which holds the GIL while it works
+_MOST_LEARNT_FROM = 10_000_000  # characters: more would take longer, and find much the same merges
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,28 @@ class Tokenizer:
     lower: bool = False
     clean: bool = False
     documents: bool = False
+    alphabet: str = field(default="", repr=False)  # these two are what subword tokens have learnt
+    merges: str = field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        """The fields may come from a stranger's checkpoint."""
+        if not (isinstance(self.alphabet, str) and isinstance(self.merges, str)):
+            raise TypeError("the alphabet and the merges must be text")
+        subwords.tokens(self.alphabet, self.merges)
+
+    def learn(self, text: str, room: int, min_count: int = 1) -> "Tokenizer":
+        """This tokeniser with up to `room` subword tokens, besides the bytes, learnt from `text`."""
+        every = 1 + len(text) // _MOST_LEARNT_FROM
+        sample = list(itertools.islice(pieces(text), 0, None, every))
+        alphabet, merges = subwords.learn(sample, room, max(2, min_count))
+        return replace(self, alphabet=alphabet, merges=merges)
 
     def prepare(self, text: str) -> str:
         """Apply the model's cleaning and lower-casing."""
         if self.clean:
             text = "".join(map(remove_markup, pieces(text)))
+        if self.clean and self.kind == "subword":  # which would learn the stray spaces too
+            text = "".join(_STRAY_SPACE.sub("", piece) for piece in pieces(text)).replace(END + " ", END)
         if self.lower or self.kind == "word":
             text = "".join(piece.lower() for piece in pieces(text))
         return text
@@ -37,6 +58,8 @@ class Tokenizer:
     def split(self, prepared: str) -> list[str]:
         if self.kind == "char":
             return list(prepared)
+        if self.kind == "subword":
+            return subwords.split(prepared, self.alphabet, self.merges)
         if self.kind == "word":
             return _WORD.findall(prepared)
         return prepared.replace(END, f" {END} ").split()
@@ -44,6 +67,9 @@ class Tokenizer:
     def spaced(self, tokens: Iterable[str], after: Iterable[str] = ()) -> Iterator[str]:
         """Yield each token as it prints, with any space before it, when it follows `after`."""
         context, words = list(after), self.kind == "word"
+        if self.kind == "subword":
+            yield from (text.replace(END, "\n") for text in subwords.printed(tokens, context))
+            return
         quoted = context.count('"') % 2 == 1
         before, last = (["", END] + context)[-2:]
         for token in tokens:
@@ -56,6 +82,11 @@ class Tokenizer:
                 yield " " + token
             quoted ^= token == '"'
             before, last = last, token
+
+    def shown(self, tokens: Iterable[str]) -> list[str]:
+        """A label for each token of a text. A character in bytes shows on the last, after dots."""
+        texts = subwords.printed(tokens) if self.kind == "subword" else tokens
+        return [visible(text) or "…" for text in texts]
 
 
 def _touches(before: str, last: str, token: str, quoted: bool) -> bool:
@@ -74,7 +105,7 @@ def _touches(before: str, last: str, token: str, quoted: bool) -> bool:
 
 def visible(token: str) -> str:
     """A token as it is shown on its own."""
-    return {END: "<eos>", "\n": "↵", " ": "␣", "\t": "⇥"}.get(token, token)
+    return token.translate({ord(END): "<eos>", ord("\n"): "↵", ord(" "): "␣", ord("\t"): "⇥"})
 
 
 def pieces(text: str) -> Iterator[str]:
@@ -84,7 +115,7 @@ def pieces(text: str) -> Iterator[str]:
         stop = start + _PIECE
         for boundary in (END, "\n", " ", "\t", "。") if stop < len(text) else ():
             if (found := text.find(boundary, stop, stop + _PIECE)) >= 0:
-                stop = found + 1
+                stop = found + (boundary != " ")  # a subword keeps the space before it
                 break
         yield text[start:stop]
         start = stop
@@ -115,6 +146,7 @@ _BROKEN_ENTITY = re.compile(
 _TICKER = re.compile(r'<a href="[^"\0]{0,200}fullquote[^>\0]{0,200}>[^<\0]{0,20}</a>', re.I)
 _ADVERT = re.compile(r"<p>advertisement</p>[^\0]*", re.I)
 _TAG = re.compile(r"<b>\.\.\.</b>|</?[a-z][^<>\0]{0,500}(?:>|(?=\0))|https?://[^\s\0]+", re.I)
+_STRAY_SPACE = re.compile(r" (?=[,;:!?)]|\.+(?![\w.])|['’]s\b)|(?<=\() |(?<= )\xa0+")
 
 
 def remove_markup(text: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from textgen.data import subwords
 from textgen.data.tokenizer import END, Tokenizer, pieces
 from textgen.messages import TextgenError
 
@@ -58,6 +59,9 @@ class Tally:
             self.numbers = {chr(point): point for point in np.flatnonzero(counts).tolist()}
         else:
             self.numbers = defaultdict(itertools.count().__next__)
+            if tokenizer.kind == "subword":  # those that this text lacks have a place too
+                every = subwords.tokens(tokenizer.alphabet, tokenizer.merges)
+                self.numbers = {token: number for number, token in enumerate([END, *every])}
             split = map(tokenizer.split, pieces(text))
             parts = [np.fromiter(map(self.numbers.__getitem__, s), np.int32, len(s)) for s in split]
             counts = count_ids(parts, len(self.numbers))
