@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,8 +38,8 @@ def source(monkeypatch):
     monkeypatch.setitem(named.NAMED, "names", corpus)
     monkeypatch.setattr(download, "PATIENCE", 1)
     monkeypatch.delenv("TEXTGEN_DATA", raising=False)
-    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-    monkeypatch.setenv("HF_ENDPOINT", url)
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("datasets.config.HF_ENDPOINT", url)
     yield server
     release.set()
     server.shutdown()
@@ -78,7 +79,13 @@ def test_hub_datasets_keep_their_splits(source, name, monkeypatch):
     parts = datasets.DatasetDict(
         {split: datasets.Dataset.from_dict({"text": t}) for split, t in texts.items()}
     )
-    monkeypatch.setattr(datasets, "load_dataset", lambda _: parts)
+    builder = SimpleNamespace(
+        info=datasets.DatasetInfo(),
+        config=datasets.BuilderConfig(),
+        download_and_prepare=lambda: None,
+        as_dataset=lambda: parts,
+    )
+    monkeypatch.setattr(datasets, "load_dataset_builder", lambda *_: builder)
     corpus = load_corpus(name, {"tokens": "whitespace"})
     assert set(corpus.vocabulary.tokens[4:]) == {"one,", '"two"', "three"}
     assert corpus.vocabulary.tokens[corpus.held_out["test"][0]] == "three"

@@ -56,7 +56,7 @@ def test_a_separately_saved_accent_reads_as_one_character(tmp_path):
 
 def test_no_byte_is_dropped_and_the_encoding_can_be_overruled(tmp_path):
     assert read(tmp_path / "a.txt", "é".encode(), encoding="cp1252").text == "Ã©"
-    with pytest.raises(TextgenError, match="byte 2 does not fit"):
+    with pytest.raises(TextgenError, match="33.3% of it does not fit"):
         read(tmp_path / "a.txt", b"ab\xff", encoding="utf-8")
     with pytest.raises(TextgenError, match="no encoding 'klingon'"):
         read(tmp_path / "a.txt", b"ab", encoding="klingon")
@@ -138,18 +138,20 @@ def test_json_lines_parquet_saved_datasets_and_folders_read_alike(tmp_path):
     assert [np.sum(ids == EOS) for ids in (corpus.train, corpus.held_out["test"])] == [3, 1]
 
 
-def test_empty_missing_oversized_and_unsegmented_input_is_refused(tmp_path, monkeypatch):
+def test_empty_missing_oversized_and_unsegmented_input_is_refused(tmp_path):
     for place, choices, message in [
         (Text(" \n"), {}, "is empty"),
         ("no-such-thing", {}, "no file or corpus"),
         (tmp_path, {}, "holds no files"),
         (Text(PARAGRAPH), {"tokens": "whitespace"}, "Use char"),
+        (Text(PARAGRAPH), {"token": "word"}, "Is it tokens"),
     ]:
         with pytest.raises(TextgenError, match=message):
             load_corpus(place, choices)
-    monkeypatch.setattr(files, "MOST_BYTES", 3)
+    (tmp_path / "a.txt").write_text("four")
+    assert load_corpus(tmp_path / "a.txt", most=4).characters == 4
     with pytest.raises(TextgenError, match="the limit is"):
-        read(tmp_path / "a.txt", "four")
+        load_corpus(tmp_path / "a.txt", most=3)
 
 
 def test_words_split_and_join_readably():

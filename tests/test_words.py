@@ -19,7 +19,7 @@ def english():
     for path in PACKAGE.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
             name = isinstance(node, ast.Call) and ast.unparse(node.func).removeprefix("self.")
-            if name in ("t", "Message", "TextgenError", "AmbiguousColumn") and isinstance(
+            if name in ("t", "Message", "TextgenError", "AmbiguousColumn", "NotText") and isinstance(
                 node.args[0], ast.Constant
             ):
                 found.add(node.args[0].value)

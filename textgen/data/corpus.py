@@ -1,18 +1,21 @@
 """A corpus: whatever the user named, read, split and turned into ids."""
 
 import hashlib
+import itertools
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from textgen.data import download, files, splits, subwords
-from textgen.data.files import Source
+from textgen.data.archives import MOST_BYTES, Limit, files_in
+from textgen.data.decoding import Source, decode, read_text
 from textgen.data.named import NAMED, Named, built_in_text
 from textgen.data.tokenizer import CJK, END, Tokenizer
 from textgen.data.vocabulary import EOS, MARKERS, UNK, Ids, Tally, Vocabulary, count_ids
@@ -36,6 +39,42 @@ _DEFAULTS: Choices = {
 _SUBWORDS, _OTHER_TOKENS = 8000, 20_000  # the vocabulary cap, unless one is given
 
 
+class Token(TypedDict):
+    id: int
+    token: str
+
+
+class CountedToken(Token):
+    count: int
+
+
+class Summary(TypedDict):
+    """What the corpus view shows."""
+
+    name: str
+    encoding: str
+    tokenizer: str
+    documents: int
+    characters: int
+    tokens: int
+    splits: dict[str, int]
+    vocabulary: int
+    unknown_rate: dict[str, float]
+    top: list[CountedToken]
+    inputs: list[Token]
+    targets: list[Token]
+    preview: str
+    notes: list[str]
+
+
+class TextSize(TypedDict):
+    """What it takes to turn a text's loss per token into bits per character."""
+
+    tokens: int
+    characters: int
+    unknown_bytes: int
+
+
 @dataclass
 class Corpus:
     name: str
@@ -49,6 +88,7 @@ class Corpus:
     notes: list[Message] = field(default_factory=list)
     shuffled: bool = False  # the documents are independent, and are not in the order they came in
     reading: Reading = field(default_factory=Reading)  # the values that were really used
+    valid_text: TextSize | None = None
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:
@@ -60,11 +100,10 @@ class Corpus:
         digest.update(self.train.data)
         return digest.hexdigest()[:16]
 
-    def summary(self) -> dict[str, Any]:
-        """What the corpus view shows."""
+    def summary(self) -> Summary:
         parts, tokens = {"train": self.train, **self.held_out}, self.vocabulary.tokens
         top = 4 + np.argsort(-self.counts[4:], kind="stable")[:10]
-        row = [{"id": i, "token": tokens[i]} for i in self.train[:13].tolist()]
+        row = [Token(id=i, token=tokens[i]) for i in self.train[:13].tolist()]
         return {
             "name": self.name,
             "encoding": self.encoding,
@@ -92,28 +131,30 @@ def load_corpus(
     vocab_file: str | Path | None = None,
     like: tuple[Tokenizer, Vocabulary] | None = None,
     progress: download.Progress | None = None,
+    most: int = MOST_BYTES,
+    txt_as_table: bool = True,
 ) -> Corpus:
-    """Read names, files, folders or `Text`. `like` imposes an existing model's tokens."""
+    """Read names, files, folders or `Text`. `like` imposes an existing model's tokens.
+
+    `most` limits the user's own text, in bytes. With `txt_as_table`, a column makes any file a table.
+    """
     places = [places] if isinstance(places, Place) else list(places)
     if not places:
         raise TextgenError("There is no text to train on. Choose a corpus, paste text or give a file.")
     named = NAMED.get(places[0]) if len(places) == 1 and isinstance(places[0], str) else None
     reading = _reading(resolve(choices or {}), named, like[0] if like else None)
 
-    found = [_read(place, reading, progress) for place in places]
-    sources = {
-        split: files.join(parts)
-        for split in ("train", "valid", "test")
-        if (parts := [each[split] for each in found if split in each])
-    }
-    del found
+    reader = files.Reader(reading, most, txt_as_table)
+    sources = _read(places, reading, reader, progress)
     for split, path in (("valid", valid), ("test", test)):
         if path is not None:
-            sources[split] = files.read_files([Path(path)], reading)
+            sources[split] = reader.whole([Path(path).expanduser()])
     first = sources["train"]
-    encoding, notes, preview = first.encoding, first.notes, first.text[:200].replace(END, "\n")
+    notes = files.merged(note for source in sources.values() for note in source.notes)
+    encoding, preview = first.encoding, first.text[:200].replace(END, "\n")
     characters = sum(len(s.text) - s.text.count(END) for s in sources.values())
-    tokenizer = like[0] if like else Tokenizer(reading.tokens, reading.lower, reading.clean, first.documents)
+    fresh = Tokenizer.new(str(reading.tokens), bool(reading.lower), bool(reading.clean), first.documents)
+    tokenizer = like[0] if like else fresh
     del first
     texts = {split: tokenizer.prepare(sources.pop(split).text) for split in list(sources)}
     for split, text in texts.items():
@@ -132,25 +173,31 @@ def load_corpus(
     if tokenizer.kind == "subword" and not like:
         tokenizer = _learn_subwords(tokenizer, texts["train"], reading, vocab_file)
     tally = Tally(texts.pop("train"), tokenizer)
-    vocabulary = like[1] if like else _vocabulary(tally, reading, vocab_file, notes)
+    vocabulary = like[1] if like else _vocabulary(tally, reading, vocab_file, notes, most)
     train = _long_documents(tally.ids(vocabulary), reading.min_document)
     if len(train) < 2 or not np.any(train > EOS):
         raise TextgenError("The text has fewer than two known tokens. Give more text.")
     if (unknown := float(np.mean(train == UNK))) > 0.1:
         notes.append(Message("{share:.0%} of the training tokens are outside the vocabulary.", share=unknown))
-    held_out = {
-        split: Tally(texts[split], tokenizer).ids(vocabulary)
-        for split in ("valid", "test")
-        if texts.get(split)
-    }
+    held_out, valid_text = {}, None
+    for split in filter(texts.get, ("valid", "test")):
+        tally = Tally(texts[split], tokenizer)
+        held_out[split] = tally.ids(vocabulary)
+        if split == "valid":
+            valid_text = TextSize(
+                tokens=len(held_out[split]),
+                characters=tokenizer.characters(texts[split]),
+                unknown_bytes=tally.unknown_bytes(vocabulary),
+            )
     name = ", ".join("text" if isinstance(p, Text) else Path(p).name for p in places[:3])
     if shuffled := tokenizer.documents and not reading.running_text:
         # Files are often sorted, by label or by alphabet, and a model would learn that order.
         train = splits.shuffle_documents(train)
         held_out = {split: splits.shuffle_documents(ids) for split, ids in held_out.items()}
     return Corpus(
-        name, tokenizer, vocabulary, train, held_out, characters, encoding, preview, notes, shuffled, reading
-    )
+        name, tokenizer, vocabulary, train, held_out, characters, encoding, preview, notes,
+        shuffled, reading, valid_text,
+    )  # fmt: skip
 
 
 def _reading(choices: Choices, named: Named | None, like: Tokenizer | None) -> Reading:
@@ -182,30 +229,55 @@ def _learn_subwords(tokenizer: Tokenizer, text: str, reading: Reading, file: str
     return tokenizer.learn(text, room, reading.min_count)
 
 
-def _read(place: Place, reading: Reading, progress: download.Progress | None) -> dict[str, Source]:
-    if isinstance(place, Text):
-        return {"train": files.read_text(place.text, reading.lines)}
-    if isinstance(place, str) and place.startswith("hf:"):
-        return {
-            split: files.read_table(table, reading) for split, table in download.hub_tables(place).items()
-        }
-    if isinstance(place, str) and place in NAMED:
-        if not NAMED[place].files:
-            return {"train": files.read_text(built_in_text(place), reading.lines)}
-        paths = download.fetch(place, progress)
-    elif (path := Path(place).expanduser()).exists():
-        paths = files.saved_splits(path) or {"train": path}
-    else:
+def _read(
+    places: Sequence[Place], reading: Reading, reader: files.Reader, progress: download.Progress | None
+) -> dict[str, Source]:
+    """Each split's text. Files that are given together are read together, like a folder's."""
+    found: list[dict[str, Source]] = []
+    for are_paths, group in itertools.groupby(map(_as_path, places), lambda place: isinstance(place, Path)):
+        if are_paths:
+            found.append(reader.by_split([Path(str(place)) for place in group]))
+        else:
+            found += [_read_other(place, reading, reader, progress) for place in group]
+    return {
+        split: files.join(parts)
+        for split in ("train", "valid", "test")
+        if (parts := [each[split] for each in found if split in each])
+    }
+
+
+def _as_path(place: Place) -> Place:
+    """A `Path` for a file or folder. Pasted text and the names of corpora stay as they are."""
+    if isinstance(place, Text) or (isinstance(place, str) and (place in NAMED or place.startswith("hf:"))):
+        return place
+    if not os.path.exists(path := os.path.expanduser(place)):
         raise TextgenError(
             "There is no file or corpus {name}. The named corpora are: {names}.",
             name=place, names=", ".join(NAMED),
         )  # fmt: skip
-    return {split: files.read_files([path], reading) for split, path in paths.items()}
+    return Path(path)
+
+
+def _read_other(
+    place: Place, reading: Reading, reader: files.Reader, progress: download.Progress | None
+) -> dict[str, Source]:
+    if isinstance(place, Text):
+        return {"train": read_text(place.text, reader.lines)}
+    if (name := str(place)) not in NAMED:
+        return {split: reader.table(table) for split, table in download.hub_tables(name, reader.text).items()}
+    if not NAMED[name].files:
+        return {"train": read_text(built_in_text(name), reader.lines)}
+    paths = download.fetch(name, progress)
+    return {split: files.read_files([path], reading, txt_as_table=False) for split, path in paths.items()}
 
 
 def _check(text: str, split: str, tokenizer: Tokenizer) -> None:
     if not re.search(r"[^\s\0]", text):
-        raise TextgenError("The {split} text is empty. Give a text with some words in it.", split=split)
+        raise {
+            "train": TextgenError("The training text is empty. Give a text with some words in it."),
+            "valid": TextgenError("The validation text is empty. Give a text with some words in it."),
+            "test": TextgenError("The test text is empty. Give a text with some words in it."),
+        }[split]
     if tokenizer.kind == "whitespace":
         head = text[:20_000]
         # Words run to about four characters; a clause is longer.
@@ -217,12 +289,14 @@ def _check(text: str, split: str, tokenizer: Tokenizer) -> None:
             )
 
 
-def _vocabulary(tally: Tally, reading: Reading, file: str | Path | None, notes: list[Message]) -> Vocabulary:
+def _vocabulary(
+    tally: Tally, reading: Reading, file: str | Path | None, notes: list[Message], most: int
+) -> Vocabulary:
     """Read the vocabulary file if there is one. Otherwise count, and write it if one was named."""
     if reading.tokens == "subword":  # all were learnt within the cap, and none may be unknown
         return tally.vocabulary(cap=0, min_count=0)
     if file and (path := Path(file)).exists():
-        vocabulary = Vocabulary.parse(files.read_text(files.decode(path)[0], lines=False).text)
+        vocabulary = Vocabulary.parse(decode(files_in(path, Limit(most))[0]).text)
         if len(vocabulary) <= EOS + 1:
             raise TextgenError("The vocabulary file {name} holds no tokens.", name=path.name)
         notes.append(Message("The vocabulary comes from {name}, not from this text.", name=path.name))

@@ -1,6 +1,8 @@
 """Choose the text that training never sees, and the order of the documents."""
 
+import re
 import zlib
+from pathlib import PurePath
 
 import numpy as np
 
@@ -9,6 +11,21 @@ from textgen.data.vocabulary import EOS, Ids
 
 FEWEST_TOKENS = 2000  # a shorter text has nothing to spare
 MOST_HELD_OUT = 60_000  # tokens: enough to fix a loss to about 0.01 nats
+SPLIT_NAMES = {
+    "train": "train", "training": "train", "test": "test", "testing": "test",
+    "valid": "valid", "validation": "valid", "val": "valid", "dev": "valid",
+}  # fmt: skip
+
+
+def split_of(path: PurePath) -> str:
+    """The split that a path names, as in dev.txt, train/1.txt or wiki.test.raw; or else nothing."""
+    stem = path.stem.lower()
+    names = [
+        stem,
+        *(folder.lower() for folder in path.parent.parts[::-1]),
+        *re.findall("[a-z]+", path.name.lower())[::-1],
+    ]
+    return next((SPLIT_NAMES[name] for name in names if name in SPLIT_NAMES), "")
 
 
 def hold_out(text: str, tokenizer: Tokenizer) -> tuple[str, str]:

@@ -10,13 +10,10 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from textgen.data import subwords
+from textgen.data import subwords, words
+from textgen.data.words import CJK as CJK
 
 END = "\0"
-CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-_MARKS = "\u0300-\u036f\u0900-\u0dff\u0e31-\u0e4e"  # accents and vowel signs, which \w leaves out
-_WORD = re.compile(rf"[^\W{CJK}]+(?:[{_MARKS}]+[^\W{CJK}]*)*|\S")
-_WIDE = re.compile(f"[{CJK}\u3000-\u303f\uff00-\uffef]")
 _PIECE = 1 << 16  # characters per call into `re`, which holds the GIL while it works
 _MOST_LEARNT_FROM = 10_000_000  # characters: more would take longer, and find much the same merges
 
@@ -31,11 +28,19 @@ class Tokenizer:
     documents: bool = False
     alphabet: str = field(default="", repr=False)  # these two are what subword tokens have learnt
     merges: str = field(default="", repr=False)
+    word_rules: int = 1  # see words.py; a checkpoint that does not say has the first
+
+    @classmethod
+    def new(cls, kind: str, lower: bool = False, clean: bool = False, documents: bool = False) -> "Tokenizer":
+        """The tokeniser for a model that is yet to be trained."""
+        return cls(kind, lower, clean, documents, word_rules=words.NEWEST_RULES if kind == "word" else 1)
 
     def __post_init__(self) -> None:
         """The fields may come from a stranger's checkpoint."""
         if not (isinstance(self.alphabet, str) and isinstance(self.merges, str)):
             raise TypeError("the alphabet and the merges must be text")
+        if self.word_rules not in words.PATTERNS:
+            raise ValueError("there are no such word rules")
         subwords.tokens(self.alphabet, self.merges)
 
     def learn(self, text: str, room: int, min_count: int = 1) -> "Tokenizer":
@@ -51,6 +56,8 @@ class Tokenizer:
             text = "".join(map(remove_markup, pieces(text)))
         if self.clean and self.kind == "subword":  # which would learn the stray spaces too
             text = "".join(_STRAY_SPACE.sub("", piece) for piece in pieces(text)).replace(END + " ", END)
+        if self.word_rules > 1:
+            text = text.replace("İ", "i")  # `lower` would give it a second dot
         if self.lower or self.kind == "word":
             text = "".join(piece.lower() for piece in pieces(text))
         return text
@@ -61,46 +68,31 @@ class Tokenizer:
         if self.kind == "subword":
             return subwords.split(prepared, self.alphabet, self.merges)
         if self.kind == "word":
-            return _WORD.findall(prepared)
+            return words.PATTERNS[self.word_rules].findall(prepared)
         return prepared.replace(END, f" {END} ").split()
 
     def spaced(self, tokens: Iterable[str], after: Iterable[str] = ()) -> Iterator[str]:
         """Yield each token as it prints, with any space before it, when it follows `after`."""
-        context, words = list(after), self.kind == "word"
+        context = list(after)
         if self.kind == "subword":
-            yield from (text.replace(END, "\n") for text in subwords.printed(tokens, context))
-            return
-        quoted = context.count('"') % 2 == 1
-        before, last = (["", END] + context)[-2:]
-        for token in tokens:
-            if token == END:
-                quoted = False
-                yield "\n"
-            elif self.kind == "char" or last == END or (words and _touches(before, last, token, quoted)):
-                yield token
-            else:
-                yield " " + token
-            quoted ^= token == '"'
-            before, last = last, token
+            tokens = subwords.printed(tokens, context)
+        elif self.kind == "word":
+            tokens = words.spaced(tokens, context, self.word_rules)
+        elif self.kind == "whitespace":
+            pairs = itertools.pairwise(itertools.chain(context[-1:] or [END], tokens))
+            tokens = (token if END in (last, token) else " " + token for last, token in pairs)
+        return ("\n" if token == END else token for token in tokens)
+
+    def characters(self, prepared: str) -> int:
+        """A text's length, for bits per character. Between words, only one space counts."""
+        if self.kind in ("char", "subword"):
+            return len(prepared)
+        return max(0, sum(len(word) + 1 for piece in pieces(prepared) for word in piece.split()) - 1)
 
     def shown(self, tokens: Iterable[str]) -> list[str]:
         """A label for each token of a text. A character in bytes shows on the last, after dots."""
         texts = subwords.printed(tokens) if self.kind == "subword" else tokens
         return [visible(text) or "…" for text in texts]
-
-
-def _touches(before: str, last: str, token: str, quoted: bool) -> bool:
-    """Whether a word token is written with no space after the `last` one."""
-    if token in ".,;:!?%)]}'’”-/" or last in "([{$£€#“‘-/" or _WIDE.match(last) or _WIDE.match(token):
-        return True
-    if '"' in (token, last):
-        return quoted
-    if last in "'’":  # it's, o'neill
-        return token in ("s", "t", "d", "m", "re", "ve", "ll") or len(before) == 1
-    if last in ".,:" and before[-1:].isdigit() and token[0].isdigit():  # 3.5 and 10,000
-        return last != "," or len(token) == 3
-    is_initial = len(before) == len(token) == 1 and (before + token).isalpha()
-    return last == "." and (is_initial or token == "com")  # u.s. and amazon.com
 
 
 def visible(token: str) -> str:

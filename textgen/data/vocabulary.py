@@ -76,6 +76,12 @@ class Tally:
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= min_count)]
         return Vocabulary(words[i] for i in order[: cap - len(MARKERS) if cap else None].tolist())
 
+    def unknown_bytes(self, vocabulary: Vocabulary) -> int:
+        """How many bytes it takes to spell out all the tokens that `vocabulary` lacks."""
+        tokens = list(self.numbers)
+        unknown = (tokens[i] for i in np.flatnonzero(vocabulary.encode(tokens) == UNK))
+        return sum(len(token.encode()) * int(self._counts[self.numbers[token]]) for token in unknown)
+
     def ids(self, vocabulary: Vocabulary) -> Ids:
         """The text under `vocabulary`. This empties the tally, so the text is never held twice."""
         table = np.zeros(len(self._counts), np.int32)
