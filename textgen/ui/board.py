@@ -1,193 +1,224 @@
-"""Draw a run as it stands: its status line, its curves and a card for each cell."""
+"""Draw one run as it stands: its status, its curves, a card for each cell, and its details."""
 
-from dataclasses import dataclass
-from typing import Any
-
-from textgen.data.tokenizer import visible
+from textgen import plots
 from textgen.inference.scoring import perplexity_of
-from textgen.messages import number
-from textgen.models.network import count_parameters
-from textgen.service.queue import Job
-from textgen.service.shelf import Item
-from textgen.service.studio import Studio
+from textgen.messages import Message, number
+from textgen.service.records import RunView
 from textgen.training.learner import why_diverged
-from textgen.ui import markup
-from textgen.ui.markup import Html, cell_name, duration, tag
+from textgen.training.records import CellView, Result
+from textgen.ui import controls, markup, sets, train_form
+from textgen.ui.controls import button
+from textgen.ui.markup import Html, amount, cell_name, duration, join, note, problem, tag, tint
+from textgen.ui.terms import LABELS, explained, with_labels
+from textgen.ui.wiring import Entry
 from textgen.ui.words import Words
 
 
-@dataclass
-class Lane:
-    history: dict[str, dict[str, list[Any]]]
-    result: dict[str, Any]
-    parameters: tuple[int, int]
-    sampled: bool  # its training loss comes from part of the softmax
+def curves_of(run: RunView, t: Words, name: str = "") -> plots.Curves:
+    histories = {cell: each.history for cell, each in run.cells.items()}
+    to_bits = run.row.bits.of if run.row.bits else None
+    return plots.Curves(name or sets.row_title(run.row, t), histories, run.baselines, to_bits)
 
 
-def lanes(studio: Studio, item: Item) -> dict[str, Lane]:
-    """From the race while it runs, and afterwards from the models' own records."""
-    job = studio.runs.get(item.id)
-    if job and (race := job.race):
-        size = len(race.corpus.vocabulary)
-        return {
-            cell: Lane(
-                each.history(),
-                race.result(cell),
-                count_parameters(cell, size, each.network.shape),
-                bool(each.shortlist),
+def held_out_loss(result: Result) -> tuple[float | None, bool]:
+    """The best figure that there is, and whether it is of all the held-out text."""
+    if (loss := result["valid_loss"]) is None:
+        return result["valid_estimate"], False
+    return loss, result.get("valid_tokens") == result.get("valid_size")
+
+
+def status(run: RunView, t: Words) -> str:
+    if run.row.active:
+        return _progress(run, t)
+    if not run.cells:
+        return t("Stopped before it began.")
+    if run.row.kind != "run":
+        return t("Imported models.") if run.row.kind == "import" else t("Shipped models.")
+    tokens = max(each.result["tokens_seen"] for each in run.cells.values())
+    facts = {"tokens": tokens, "time": duration(run.seconds, t)}
+    if diverged := ", ".join(cell.upper() for cell, each in run.cells.items() if each.result["diverged"]):
+        return t(
+            "{cells} diverged. The run ended after {tokens:,} tokens in {time}.", cells=diverged, **facts
+        )
+    if run.row.phase == "finished":
+        return t("Finished: {tokens:,} tokens in {time}.", **facts)
+    stopped = t("Stopped after {tokens:,} tokens. The best weights are kept.", **facts)
+    return stopped + (" " + t("Its turn was over, since others were waiting.") if run.capped else "")
+
+
+def _progress(run: RunView, t: Words) -> str:
+    match run.row.phase:
+        case "waiting":
+            wait = duration(run.wait, t)
+            return t("Number {place} in the queue: about {wait} to wait.", place=max(1, run.place), wait=wait)
+        case "downloading":
+            return t("Downloading the corpus: {size:.1f} MB…", size=run.downloaded / 1e6)
+        case "reading":
+            return t("Reading the corpus…")
+        case "scoring":
+            return t("The models are ready. Scoring the held-out text…")
+        case "stopping":
+            return t("Stopping…")
+    left = "…" if run.left is None else duration(run.left, t)
+    return t("Step {step:,}, epoch {epoch:.1f}: {left} left.", step=run.step, epoch=run.epoch, left=left)
+
+
+def headline(run: RunView, t: Words) -> Html:
+    """The run's name and state, and what can be done with it."""
+    row, given = run.row, {"id": run.row.id}
+    buttons = []
+    if run.can_stop:
+        buttons.append(
+            button(t("Cancel") if row.phase == "waiting" else t("Stop"), id="stop", do="stop", given=given)
+        )
+    if run.can_resume:
+        buttons.append(button(t("Resume"), "small", id="resume", do="resume", given=given))
+    if run.request and not row.active:
+        buttons.append(button(t("Again, with a change"), "small", id="again", do="again", given=given))
+    if run.can_use:
+        buttons.append(button(t("Use these models"), "small chosen", id="use", do="use", given=given))
+    if run.cells and not row.active:
+        buttons.append(button(t("Add to report"), "small", do="report", given={"ids": [row.id]}))
+    state = problem(t(with_labels(run.error))) if run.error else tag("span", status(run, t))
+    bar = tag("progress", value=f"{run.share:.3f}") if row.phase == "training" else ""
+    return tag(
+        "div.row.status", tag("b", sets.row_title(row, t)), state, bar, tag("div.chips.right", *buttons)
+    )
+
+
+def cards(run: RunView, t: Words) -> Html:
+    return tag("div.cards", *(_card(each, t) for each in run.cells.values()))
+
+
+def _card(view: CellView, t: Words) -> Html:
+    history, result = view.history, view.result
+    loss, exact = held_out_loss(result)
+    figure: list[object] = []
+    if loss is not None:
+        label = explained("held-out", t("held-out perplexity"), t)
+        figure = [tag("small", label, " "), tag("b", "≈ " * (not exact) + number(perplexity_of(loss)))]
+    body: object = history["samples"]["text"][-1] if history.get("samples", {}).get("text") else ""
+    if result["diverged"]:
+        step = history.get("diverged", {}).get("step", [result["steps"]])[0]
+        kept = (
+            t("Its figures are of the weights kept from step {step:,}.", step=result["kept_step"])
+            if result["kept_step"]
+            else t("Its figures are of the untrained weights.")
+        )
+        body = problem(t(why_diverged(result["diverged"], step)) + " " + kept)
+    size = tag("small", explained("parameters", amount(view.sizes.total), t))
+    head = tag("header", tag("span", cell_name(view.cell), " ", size), tag("span", *figure))
+    return tag("article.card", head, tag("div.text", body), style=tint(view.cell), data_cell=view.cell)
+
+
+def notes(run: RunView, t: Words) -> Html:
+    remarks: list[object] = list(map(t, run.notes))
+    results = [each.result for each in run.cells.values()]
+    if cut := [each for each in results if each["valid_loss"] is not None and not held_out_loss(each)[1]]:
+        scored, size = cut[0]["valid_tokens"], cut[0]["valid_size"]
+        remarks.append(
+            t(
+                "To save time, {scored:,} of the {size:,} held-out tokens were scored.",
+                scored=scored,
+                size=size,
             )
-            for cell, each in race.learners.items()
-        }
-    return {
-        m.cell: Lane(
-            m.record["history"],
-            m.record["results"],
-            count_parameters(m.cell, len(m.vocabulary), m.network.shape),
-            bool(m.record["settings"]["negatives"]),
         )
-        for m in (studio.library.of(item) if item.kind == "run" else [])
-    }
+    if any("valid" in each.history for each in run.cells.values()):
+        remarks.append(t("The curves and ≈ use a sample of the held-out text."))
+    if any(each.sampled for each in run.cells.values()):
+        remarks.append(t("The training loss is an estimate from part of the softmax."))
+    if run.baselines:
+        remarks.append(explained("baseline", t("Dashed lines: n-gram models."), t))
+    if run.sharing > 1:
+        remarks.append(t("{count} visitors asked for this very run, and share it.", count=run.sharing))
+    return note(*(join([each, " "]) for each in remarks))
 
 
-def cards(by_cell: dict[str, Lane], t: Words) -> Html:
-    drawn = []
-    for cell, lane in by_cell.items():
-        history, figure = lane.history, ""
-        if lane.result["valid_perplexity"]:
-            figure = t("held-out perplexity {value}", value=number(lane.result["valid_perplexity"]))
-        elif lane.result["valid_estimate"] is not None:
-            figure = t(
-                "held-out perplexity {value}",
-                value="≈ " + number(perplexity_of(lane.result["valid_estimate"])),
-            )
-        sizes = t(
-            "{recurrent:.2f}M recurrent, {total:.2f}M in all",
-            recurrent=lane.parameters[0] / 1e6,
-            total=lane.parameters[1] / 1e6,
-        )
-        if lane.result["test_perplexity"]:
-            sizes += t(" · test perplexity {value}", value=number(lane.result["test_perplexity"]))
-        body: str = history["samples"]["text"][-1] if "samples" in history else ""
-        if fault := history.get("diverged"):
-            body = markup.problem(t(why_diverged(fault["why"][0], fault["step"][0])))
-        head = tag("header", cell_name(cell), tag("b", figure))
-        drawn.append(
-            tag(f"div.card.short.{cell}", head, tag("div.text", body), tag("footer", tag("small", sizes)))
-        )
-    return tag("div.stack", *drawn)
+def settings_of(run: RunView, t: Words) -> list[tuple[str, str]]:
+    """The values that were really used, by their labels."""
+    used = train_form.merged({cell: each.settings for cell, each in run.row.cells.items()})
+    names = ["recipe", *train_form.TAUGHT, "seconds", *train_form.FURTHER, *train_form.READING]
+    unused = [name for name in ("seconds", "steps", "epochs", "column", "encoding") if not used.get(name)]
+    shown = (name for name in names if used.get(name) is not None and name not in unused)
+    return [
+        (t("Corpus"), run.row.corpus),
+        *((t(LABELS[n]), train_form.in_words(n, used[n], t)) for n in shown),
+    ]
 
 
-def epochs(by_cell: dict[str, Lane], t: Words) -> Html:
+def results_table(run: RunView, t: Words) -> Html:
+    def shown(loss: float | None, exact: bool = True) -> str:
+        return "—" if loss is None else "≈ " * (not exact) + number(perplexity_of(loss))
+
     rows = [
         [
-            cell_name(cell),
-            epoch,
-            *(
-                number(perplexity_of(curve[name][i])) if name in curve else "—"
-                for name in ("train", "valid", "test")
-            ),
+            cell_name(cell), f"{each.sizes.total:,}", f"{each.sizes.recurrent:,}", f"{each.result['tokens_seen']:,}",
+            shown(*held_out_loss(each.result)), shown(each.result["test_loss"]),
+            t("diverged") if each.result["diverged"] else "",
         ]
-        for cell, lane in by_cell.items()
-        for curve in [lane.history.get("epochs", {})]
-        for i, epoch in enumerate(curve.get("epoch", ()))
+        for cell, each in run.cells.items()
+    ]  # fmt: skip
+    header = [
+        "",
+        t("Parameters"),
+        t("Recurrent"),
+        t("Tokens seen"),
+        t("Held-out perplexity"),
+        t("Test perplexity"),
+        "",
     ]
+    return markup.table(header, rows)
+
+
+def details(run: RunView, t: Words) -> Html:
+    settings = tag("dl.settings", *(tag("div", tag("dt", a), tag("dd", b)) for a, b in settings_of(run, t)))
+    command = join([note(t("The command that repeats it:")), tag("code.command", run.command)])
+    test = button(
+        t("Score the test text"), "small", id="score-test", do="score_test", given={"id": run.row.id}
+    )
+    named = {0: Message("The whole run, as one file")}
+    links = (
+        controls.download(t.label(named.get(place, each.name)), each.url, each.name)  # type: ignore[arg-type]
+        for place, each in enumerate(run.downloads)
+    )
+    return tag(
+        "div.stack",
+        tag("div.chips", *links),
+        tag("div.row", results_table(run, t), test if run.can_score_test else ""),
+        settings,
+        command if run.command else "",
+        markup.plot(plots.gradients(curves_of(run, t), t)),
+        _epochs(run, t),
+    )
+
+
+def _epochs(run: RunView, t: Words) -> Html:
+    rows = []
+    for cell, each in run.cells.items():
+        curve = each.history.get("epochs", {})
+        for i, epoch in enumerate(curve.get("epoch", ())):
+            figures = (
+                number(perplexity_of(curve[n][i])) if n in curve else "—" for n in ("train", "valid", "test")
+            )
+            rows.append([cell_name(cell), epoch, *figures])
     header = ["", t("Epoch"), t("Training perplexity"), t("Held-out perplexity"), t("Test perplexity")]
     return markup.table(header, rows) if rows else markup.NOTHING
 
 
-def place_in_queue(studio: Studio, job: Job, t: Words) -> str:
-    ahead, seconds = studio.queue.place(job)
-    wait = duration(seconds, t)
-    return t("Number {place} in the queue: about {wait} to wait.", place=max(1, ahead), wait=wait)
-
-
-def status(studio: Studio, item: Item, by_cell: dict[str, Lane], t: Words) -> Html:
-    job, share = studio.runs.get(item.id), None
-    if job and job.error:
-        return markup.problem(t(job.error))
-    if job and not job.done.is_set():
-        race = job.race
-        if job.stop.is_set():
-            text = t("Stopping…")
-        elif job.started is None:
-            text = place_in_queue(studio, job, t)
-        elif race is None:
-            text = (
-                t("Downloading the corpus: {size:.1f} MB…", size=job.downloaded / 1e6)
-                if job.downloaded
-                else t("Reading the corpus…")
-            )
-        elif job.phase == "evaluating":
-            text = t("The models are ready. Scoring all the held-out text…")
-        else:
-            timetable, share = race.timetable, race.timetable.share()
-            left = duration(timetable.seconds * (1 - share) / share, t) if share else "…"
-            text = t(
-                "Step {step:,}, epoch {epoch:.1f}: {left} left.",
-                step=timetable.step,
-                epoch=timetable.step / timetable.steps_per_epoch,
-                left=left,
-            )
-    elif not by_cell:
-        text = t("Imported models.") if item.kind == "import" else t("Stopped before it began.")
-    else:
-        last = max((lane.result for lane in by_cell.values()), key=lambda result: result["steps"])
-        facts = {"tokens": last["tokens_seen"], "time": duration(last["seconds"], t)}
-        text = (
-            t("Finished: {tokens:,} tokens in {time}.", **facts)
-            if item.finished
-            else t("Stopped after {tokens:,} tokens. The best weights are kept.", **facts)
-        )
-    if job and job.capped:
-        text += t(" Shortened to share the server.")
-    bar = tag("progress", value=f"{share:.3f}") if share is not None else ""
-    return tag("div.status", tag("b", item.title), " ", text, bar)
-
-
-def notes(studio: Studio, item: Item, by_cell: dict[str, Lane], t: Words) -> Html:
-    job = studio.runs.get(item.id)
-    remarks = [t(message) for message in job.notes] if job else []
-    if any("valid" in lane.history for lane in by_cell.values()):
-        remarks.append(
-            t("The curves and ≈ use a fixed sample of the held-out text; final figures use all of it.")
-        )
-    if any(lane.sampled for lane in by_cell.values()):
-        remarks.append(t("The training loss is an estimate from part of the softmax."))
-    return markup.note(" ".join(remarks))
-
-
-def corpus_view(summary: dict[str, Any], t: Words) -> Html:
-    names = {"train": t("training"), "valid": t("held-out"), "test": t("test")}
-    facts = t(
-        "{characters:,} characters in {encoding}; documents: {documents:,}; {tokenizer} tokens: "
-        "{tokens:,}; vocabulary: {vocabulary:,}.",
-        **{
-            key: summary[key]
-            for key in ("characters", "encoding", "documents", "tokenizer", "tokens", "vocabulary")
-        },
-    )
-    splits = [
-        [names[name], f"{size:,}", f"{summary['unknown_rate'][name]:.2%}"]
-        for name, size in summary["splits"].items()
-    ]
-
-    def row(label: str, entries: list[dict[str, Any]]) -> list[object]:
-        return [
-            tag("b", label),
-            *(
-                markup.join([tag("code", visible(e["token"])[:20]), tag("small", f" {e['id']}")])
-                for e in entries
-            ),
+def entry(run: RunView, t: Words) -> Entry:
+    plot = markup.plot(plots.losses([curves_of(run, t)], say=t), 380)
+    html = join(
+        [
+            tag("p", status(run, t)),
+            plot,
+            results_table(run, t),
+            notes(run, t),
+            tag("code.command", run.command),
         ]
+    )
+    return Entry(kind="run", title=sets.row_title(run.row, t), html=html, settings=settings_of(run, t))
 
-    top: list[list[object]] = [
-        row(t("Commonest, with ids"), summary["top"]),
-        [t("Count"), *(f"{e['count']:,}" for e in summary["top"])],
-    ]
-    shifted = [row(t("Input"), summary["inputs"]), row(t("Target"), summary["targets"])]
-    parts = [
-        markup.table(["", t("Tokens"), t("Unknown")], splits),
-        markup.table([], top),
-        markup.table([], shifted),
-    ]
-    return markup.join([tag("p", facts), tag("pre.preview", summary["preview"]), *parts])
+
+def empty_card(cell: str, t: Words) -> Html:
+    hint = note(t("What it writes as it learns will appear here."))
+    return tag("article.card", tag("header", cell_name(cell)), hint, style=tint(cell))

@@ -1,237 +1,234 @@
-"""The Generate tab: three models continue one prompt."""
+"""The Generate tab: models continue one prompt, side by side."""
 
 import asyncio
 import random
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from typing import Any
 
-import gradio as gr
 import numpy as np
 
+from textgen.data.files import read_lines
 from textgen.data.tokenizer import visible
-from textgen.inference import inside
-from textgen.inference.sampling import Generation
+from textgen.inference import sampling, texts
+from textgen.inference.beam import Beam, result_lines
 from textgen.messages import Message, TextgenError
 from textgen.models.checkpoint import Model
-from textgen.models.network import count_parameters
 from textgen.service import limits
+from textgen.service.records import Waiting
 from textgen.service.workers import is_quick
-from textgen.settings import CELLS, Sampling
-from textgen.ui import examples, markup
-from textgen.ui.beam_panel import BeamPanel, Lanes
-from textgen.ui.markup import Html, cell_name, note, tag
-from textgen.ui.parts import Form, Page, Updates, panel, setting_field, setting_of
+from textgen.settings import Sampling, Search
+from textgen.ui import columns, controls, markup, sets, writing
+from textgen.ui.columns import Column
+from textgen.ui.controls import button, field, line, only_if, tick
+from textgen.ui.markup import NOTHING, Html, join, note, tag
+from textgen.ui.terms import explained, setting_label
+from textgen.ui.wiring import Effect, Form, Tab, action, slot, view
+
+_ASKED = ("models", "column", "prompt", "example")  # the models and the prompt
+_DRAWN = ("linked", "temperature", "sampling")  # how tokens are drawn
+_NEXT_TOKENS = 10
 
 
-class GenerateTab:
-    def __init__(self, page: Page) -> None:
-        self.page, t = page, page.t
-        self.studio, self.t = page.studio, t
-        prompts = examples.written(page.default_set(), "prompts")
-        with gr.Row(equal_height=True):
-            self.models = page.model_menu(t("Models"), scale=2, elem_id="generate-models")
-            self.prompt = gr.Textbox(
-                prompts[0] if prompts else "",
-                label=t("Prompt"),
-                scale=7,
-                min_width=260,
-                max_lines=3,
-                elem_id="prompt",
-                placeholder=t("Type the start of a text, or leave it empty"),
-            )
-            self.button = gr.Button(t("Generate"), variant="primary", scale=1, elem_id="generate")
-        self.examples = panel(
-            examples.chips("prompt", prompts, prompts), clicks=True, elem_id="prompt-examples"
-        )
-        self.columns, self.sliders, self.score_buttons = [], [], []
-        with gr.Row():
-            for cell in CELLS:
-                with gr.Column(min_width=280, elem_classes=["lane", cell]):
-                    self.columns.append(
-                        panel(self.card(cell, note(t("Press Generate."))), elem_id=f"text-{cell}")
-                    )
-                    with gr.Row(equal_height=True):
-                        slider = gr.Slider(
-                            0,
-                            2,
-                            Sampling.temperature,
-                            step=0.05,
-                            label=t("Temperature"),
-                            scale=3,
-                            buttons=[],
-                            elem_id=f"temperature-{cell}",
-                        )
-                        self.sliders.append(slider)
-                        self.score_buttons.append(
-                            gr.Button(
-                                t("Score this"), size="md", scale=1, min_width=90, elem_id=f"score-{cell}"
-                            )
-                        )
-        self.problem = panel(elem_id="generate-problem")
+class GenerateTab(Tab):
+    name = "generate"
+    resets = {"models": ("example", "acrostic", "column")}
 
-        with gr.Accordion(t("Sampling settings"), open=False):
-            with gr.Row():
-                names = ("length", "seed", "top_k", "top_p")
-                self.settings = {
-                    name: setting_field(setting_of(Sampling, name), t, elem_id=name) for name in names
-                }
-                self.linked = gr.Checkbox(True, label=t("Move the temperatures together"))
-            with gr.Row(equal_height=True):
-                self.overrides = [
-                    page.model_menu(t("Model in column {number}", number=n), blank=True) for n in (1, 2, 3)
-                ]
-                self.held_out = gr.Button(t("Random held-out prompt"))
-                self.copies = gr.Checkbox(False, label=t("Underline text copied from the corpus"))
-        with gr.Accordion(t("Next token"), open=False) as self.next_fold:
-            self.bars = panel(clicks=True, elem_id="next-tokens")
-        self.beams = BeamPanel(page, self.prompt, self.lanes)
-        self.next_open = gr.Checkbox(False, visible="hidden")
+    def title(self) -> str:
+        return self.t("Generate")
 
-    def wire(self) -> None:
-        page, chosen = self.page, [self.models, self.prompt, *self.overrides]
-        inputs: list[Any] = [*chosen, *self.sliders, *self.settings.values()]
-        for slider in self.sliders:
-            slider.input(
-                None,
-                [slider, self.linked, *self.sliders],
-                self.sliders,
-                js="(moved, linked, ...all) => linked ? all.map(() => moved) : all",
-            )
-        released = [slider.release for slider in self.sliders]
-        asked = [self.button.click, self.prompt.submit, self.examples.select, self.copies.input, *released]
-        page.on(asked, self.generate, [*inputs, self.copies], self.columns, self.problem)
-        swapped = page.on(
-            [self.models.change],
-            self.new_set,
-            [self.models, self.prompt, self.examples],
-            [self.examples, self.prompt],
-            self.problem,
-        )
-        page.on([swapped.then], self.generate, [*inputs, self.copies], self.columns, self.problem)
-        page.on([self.held_out.click], self.held_out_prompt, [self.models], [self.prompt], self.problem)
-
-        self.next_fold.expand(None, None, self.next_open, js="() => true")
-        self.next_fold.collapse(None, None, self.next_open, js="() => false")
-        # The bars follow every keystroke and slider move, but only while they are open.
-        self.next_tick = gr.Number(0, visible="hidden")
-        changed = [each.change for each in [self.next_open, *inputs]]
-        gr.on(changed, None, [self.next_open, self.next_tick], self.next_tick, js="(open, n) => n + open")
-        page.on([self.next_tick.change], self.next_tokens, inputs, [], self.bars)
-        self.beams.wire(chosen)
-
-    def card(self, cell: str, body: Html, about: str = "", footer: Html = markup.NOTHING) -> Html:
-        return tag(
-            f"div.card.{cell}",
-            tag("header", cell_name(cell), tag("small", about)),
-            tag("div.text", body),
-            tag("footer", footer),
+    def about(self) -> str:
+        return self.t(
+            "Each model continues the same prompt, drawing one token at a time from its predictions."
         )
 
-    async def lanes(self, form: Form) -> Lanes:
-        """The model and the settings of each column that has a model."""
-        settings = Sampling.pick({name: form.get(each) for name, each in self.settings.items()})
-        lanes = {}
-        for lane, cell in enumerate(CELLS):
-            models = await self.studio.models(form.owner, form[self.overrides[lane]] or form[self.models])
-            if not (form[self.overrides[lane]] and len(models) == 1):
-                models = [model for model in models if model.cell == cell]
-            if models:
-                lanes[lane] = models[0], replace(settings, temperature=form.get(self.sliders[lane], 1))
-        return lanes
-
-    async def generate(self, form: Form) -> AsyncIterator[Updates]:
-        prompt, lanes, t = form.text(self.prompt), await self.lanes(form), self.t
-        blank = {
-            column: self.card(cell, note(t("This set has no such model.")))
-            for column, cell in zip(self.columns, CELLS, strict=True)
-        }
-        asked = [(model.name, settings) for model, settings in lanes.values()]
-        async for texts in self.studio.generate(form.owner, asked, prompt):
-            cards = {
-                self.columns[lane]: self.text_card(prompt, *text)
-                for lane, text in zip(lanes, texts, strict=True)
-            }
-            yield {**blank, **cards, self.problem: ""}
-        for lane, text in zip(lanes, texts, strict=True) if form[self.copies] else ():
-            corpus = await asyncio.to_thread(self.studio.corpora.training_text, form.owner, text[0])
-            if corpus is None:
-                raise TextgenError("The training corpus of this model is not on the server.")
-            copies = await asyncio.to_thread(
-                inside.copied, np.array(text[2].ids, np.int32), corpus.train, inside.span_for(text[0])
-            )
-            yield {self.columns[lane]: self.text_card(prompt, *text, copies.tolist())}
-
-    def text_card(
-        self,
-        prompt: str,
-        model: Model,
-        settings: Sampling,
-        text: Generation,
-        copies: list[bool] | None = None,
-    ) -> Html:
-        t = self.t
-        pieces = (
-            [tag("u", p) if copy else p for p, copy in zip(text.pieces, copies, strict=True)]
-            if copies
-            else text.pieces
-        )
-        recurrent, total = count_parameters(model.cell, len(model.vocabulary), model.network.shape)
-        about = t(
-            "{recurrent:.2f}M recurrent, {total:.2f}M in all", recurrent=recurrent / 1e6, total=total / 1e6
-        )
-        facts = ""
-        if text.tokens == settings.length > 0:
-            facts = t(
-                "Seed {seed} · {speed:,.0f} tokens/s · {share:.0%} repeated",
-                seed=settings.seed,
-                speed=text.tokens / text.seconds,
-                share=inside.repetition(text.pieces, inside.span_for(model) // 2),
-            )
-        if copies:
-            facts += t(" · {share:.0%} copied", share=sum(copies) / len(copies))
-        body = markup.join([tag("span.prompt", prompt), tag("span.continuation", *pieces)])
-        return self.card(
-            model.cell, body, about, markup.join([markup.unknown_note(text.unknown, t), tag("small", facts)])
-        )
-
-    def new_set(self, form: Form) -> Updates:
-        prompts = examples.written(form[self.models], "prompts")
-        keep = examples.stays(form.text(self.prompt), form.text(self.examples), prompts)
+    def defaults(self) -> dict[str, object]:
         return {
-            self.examples: examples.chips("prompt", prompts, prompts),
-            self.prompt: gr.skip() if keep else next(iter(prompts), ""),
+            "models": sets.default_set(self.studio, self.t),
+            "mode": "texts",
+            "linked": True,
+            "copies": False,
+            "draw": 0,  # the seed, unless one is given; Generate rolls a new one
+            "temperature": str(Sampling.temperature),
+            **{f"sampling.{name}": f"{getattr(Sampling, name):g}" for name in ("length", "top_k", "top_p")},
+            **{f"search.{name}": str(getattr(Search, name)) for name in ("width", "length")},
+            "search.normalise": False,
+            **{f"column.{place}": "" for place in range(3)},
         }
 
-    def held_out_prompt(self, form: Form) -> Updates:
-        model = self.studio.library.models(form.owner, form[self.models])[0]
+    def layout(self) -> Html:
+        t = self.t
+        prompt = controls.box("prompt", "go", placeholder=t("Type the start of a text, or leave it empty"))
+        modes = {"texts": t("Text"), "next": t("Next token"), "beams": t("Beam search")}
+        top = tag(
+            "div.bar",
+            sets.model_menu(self, "models", t("Models")),
+            field(explained("prompt", t("Prompt"), t), prompt, "grows"),
+            button(t("Generate"), "primary", id="go", roll="draw", set={"prompts": None}),
+        )
+        numbers = (
+            field(setting_label(name, t), line(f"sampling.{name}", placeholder=hint))
+            for name, hint in (("length", ""), ("seed", t("random")), ("top_k", ""), ("top_p", ""))
+        )
+        menus = (
+            sets.model_menu(self, f"column.{n}", t("Model in column {number}", number=n + 1), True, "—")
+            for n in range(3)
+        )
+        search = tag(
+            "div.row",
+            field(setting_label("width", t), line("search.width"), "inline"),
+            field(t("Longest beam, in tokens"), line("search.length"), "inline"),
+            tick("search.normalise", t("Rank beams by log-probability per token")),
+            controls.upload(t("Search from a file of prompts"), "take_prompts", style="small"),
+        )
+        return join([
+            top,
+            tag("div.row", slot("examples"), controls.changed(), controls.switch("mode", modes.items())),
+            only_if("mode", ["texts"], slot("texts", style="main")),
+            only_if("mode", ["next"], slot("next_tokens", style="main")),
+            only_if("mode", ["beams"], search, slot("beams", style="main")),
+            controls.fold(
+                t("More settings"),
+                tag("div.grid", *numbers, *menus),
+                tag(
+                    "div.row",
+                    tick("copies", t("Underline text copied from the corpus")),
+                    button(t("Random held-out prompt"), "small", do="held_out_prompt"),
+                ),
+            ),
+        ])  # fmt: skip
+
+    @view("models", "example")
+    async def examples(self, form: Form) -> Effect:
+        t, prompts = self.t, sets.written(form.text("models"), "prompts")
+        chips = [button(each, "chip", set={"example": n, "prompt": None}) for n, each in enumerate(prompts)]
+        models = await self.studio.models(form.owner, form["models"])
+        if sampling.writes_lines(models[0]):
+            hint = "".join(sets.written(form.text("models"), "acrostics")[:1])
+            acrostic = line("acrostic", placeholder=hint and t("such as {text}", text=hint))
+            chips.append(field(explained("acrostic", t("Acrostic"), t), acrostic, "inline wide"))
+        automatic = {"prompt": sets.own_or_example(form, "prompt", prompts)}
+        return Effect(html=tag("div.chips", *chips), automatic=automatic)
+
+    @action("models")
+    def held_out_prompt(self, form: Form) -> Effect:
+        model = self.studio.library.models(form.owner, form["models"])[0]
         corpus = self.studio.corpora.training_text(form.owner, model)
         if corpus is None or "valid" not in corpus.held_out:
             raise TextgenError("The held-out text of this model is not on the server.")
-        tokens = examples.opening(corpus, inside.span_for(model) - 1, random.Random())
-        return {self.prompt: "".join(model.tokenizer.spaced(tokens)), self.problem: ""}
+        tokens = sets.opening(corpus, texts.span_for(model) - 1, random.Random())
+        return Effect(set={"prompt": "".join(model.tokenizer.spaced(tokens))}, tab=self.name)
 
-    async def next_tokens(self, form: Form) -> AsyncIterator[Updates]:
-        prompt, lanes = form.text(self.prompt), (await self.lanes(form)).values()
+    def prompt_of(self, form: Form) -> str:
+        prompt = sets.own_or_example(form, "prompt", sets.written(form.text("models"), "prompts"))
         limits.check(Message("The prompt's length"), len(prompt), limits.PROMPT_CHARACTERS)
+        return prompt
+
+    @view(*_ASKED, *_DRAWN, "draw", "acrostic", "copies")
+    async def texts(self, form: Form) -> AsyncIterator[Effect]:
+        t, chosen = self.t, await columns.chosen(self.studio, form, self.t)
+        acrostic = "".join(form.text("acrostic").split())
+        # An acrostic starts the first line itself, so it takes no example prompt.
+        prompt = form.text("prompt") if acrostic else self.prompt_of(form)
+        chosen = [replace(c, settings=replace(c.settings, acrostic=acrostic, finish=True)) for c in chosen]
+        asked = [(each.model.name, each.settings) for each in chosen]
+        async for written in self.studio.generate(form.owner, asked, prompt):
+            pairs = [(column, text) for column, (_, _, text) in zip(chosen, written, strict=True)]
+            share = min(text.tokens / max(1, column.settings.length) for column, text in pairs)
+            cards = (columns.card(c, writing.laid_out(c.model, prompt, text, t), t) for c, text in pairs)
+            if not all(text.done for _, text in pairs):
+                yield Effect(html=columns.side_by_side(cards, t), wait=t("Writing…"), share=share)
+        if needs_corpus := form["copies"] or any(texts.is_list(each.model) for each in chosen):
+            yield Effect(wait=t("Comparing with the corpus…"))
+
+        def finished() -> Html:
+            return columns.side_by_side((self.text_card(form, prompt, *pair) for pair in pairs), t)
+
+        yield Effect(html=await asyncio.to_thread(finished) if needs_corpus else finished())
+
+    def text_card(self, form: Form, prompt: str, column: Column, text: sampling.Generation) -> Html:
+        t, model = self.t, column.model
+        span, is_list = texts.span_for(model), texts.is_list(model)
+        facts = [t("Seed {seed}", seed=column.settings.seed)]
+        corpus = self.studio.corpora.training_text(form.owner, model) if form["copies"] or is_list else None
+        copied: list[bool] = []
+        new: list[bool] = []
+        if corpus and is_list:
+            new = texts.new_documents(model, writing.entries(prompt, text), corpus)
+            facts.append(t("{new} of {count} are new", new=sum(new), count=len(new)))
+        elif corpus and text.ids:
+            copied = texts.copied(np.array(text.ids, np.int32), corpus.train, span).tolist()
+            facts.append(t("{share:.0%} copied", share=sum(copied) / len(copied)))
+        elif form["copies"]:
+            facts.append(t("its corpus is not on the server"))
+        if (repeated := texts.repetition(text.pieces, span // 2)) >= 0.005:
+            facts.append(t("{share:.0%} repeated", share=repeated))
+        body = writing.laid_out(model, prompt, text, t, copied, new)
+        made = {"models": sets.set_of(model), "text": prompt + text.text}
+        buttons = [
+            button(t("Score this"), "small", tab="perplexity", set=made | {"file": None}),
+            button(t("Look inside"), "small", tab="inside", set=made | {"cell": model.cell}),
+            controls.add_to_report(columns.entry(column, prompt, body, t), t),
+        ]
+        footer = join([markup.unknown_note(text.unknown, t), tag("div.chips", *buttons)])
+        return columns.card(column, join([body, tag("small", " · ".join(facts))]), t, footer)
+
+    @view(*_ASKED, *_DRAWN, when="typing")
+    async def next_tokens(self, form: Form) -> Html:
+        t, prompt, chosen = self.t, self.prompt_of(form), await columns.chosen(self.studio, form, self.t)
         found = await self.studio.work(
             form.owner,
-            lambda: [inside.next_tokens(model, prompt, each) for model, each in lanes],
-            is_quick([model for model, _ in lanes], prompt),
+            lambda: [sampling.next_tokens(c.model, prompt, c.settings, _NEXT_TOKENS) for c in chosen],
+            is_quick([each.model for each in chosen], prompt),
         )
-        columns = []
-        for (model, _), tokens in zip(lanes, found, strict=True):
-            bars = (
-                tag(
-                    "button.bar",
-                    tag("span", visible(token)),
-                    tag("i", style=f"width:{60 * chance:.1f}%"),
-                    tag("small", markup.percent(chance)),
-                    data_append="prompt",
-                    data_text=text,
-                )
-                for token, text, chance in tokens
+
+        def bar(token: str, text: str, chance: float) -> Html:
+            length = tag("i", style=f"width:{55 * chance:.1f}%")
+            label = join([tag("span", visible(token)), length, tag("small", markup.percent(chance))])
+            return button(label, "chance", set={"prompt": prompt + text})
+
+        cards = (
+            columns.card(column, join(bar(*each) for each in tokens), t, NOTHING)
+            for column, tokens in zip(chosen, found, strict=True)
+        )
+        hint = t("Click one to add it to the prompt.")
+        return columns.side_by_side(
+            cards, t, note(explained("token", t("Each token's chance."), t), " ", hint)
+        )
+
+    @action()
+    def take_prompts(self, form: Form) -> Effect:
+        form.files()
+        return Effect(set={"prompts": form["files"]})
+
+    @view(*_ASKED, "search", "prompts")
+    async def beams(self, form: Form) -> AsyncIterator[Effect]:
+        t, chosen = self.t, await columns.chosen(self.studio, form, self.t)
+        files, settings = form.files("prompts"), Search.pick(form.family("search"))
+        prompts = await asyncio.to_thread(read_lines, files[0][1]) if files else [self.prompt_of(form)]
+        async for found in self.studio.search(form.owner, [c.model for c in chosen], prompts, settings):
+            if isinstance(found, Waiting):
+                yield controls.waiting(found, t("Searching…"), t)
+                continue
+            pairs = zip(chosen, found, strict=True)
+            cards = tag(
+                "div.columns", *(self.beam_card(column, prompts, beams) for column, (_, beams) in pairs)
             )
-            columns.append(tag(f"div.{model.cell}", cell_name(model.cell), *bars))
-        hint = note(self.t("Each token's chance under your settings. Click one to add it to the prompt."))
-        yield {self.bars: markup.join([tag("div.thirds", *columns), hint])}
+            about = note(explained("beam", t("Each continuation, after its log-probability."), t))
+            if files:
+                first = t("{name}: this is the first of {count} prompts; the result file has them all.",
+                          name=files[0][0], count=len(prompts))  # fmt: skip
+                about = note(first, " ", button(t("Use the typed prompt"), "link", set={"prompts": None}))
+            yield Effect(html=join([cards, about]))
+
+    def beam_card(self, column: Column, prompts: list[str], found: list[list[Beam]]) -> Html:
+        t, start = self.t, tag("span.prompt", "…" * (len(prompts[0]) > 40) + prompts[0][-40:])
+        rows = (
+            [
+                f"{beam.log_probability:.4f}",
+                join([start, beam.text, tag("small", t(" (cut off)") * (not beam.finished))]),
+            ]
+            for beam in found[0]
+        )
+        file = "".join(map(result_lines, range(len(prompts)), prompts, found))
+        save = button(t("Save the result file"), "small", save=(f"beams-{column.model.cell}.txt", file))
+        return columns.card(column, markup.table([], rows), t, save, slider=False)

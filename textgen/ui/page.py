@@ -1,119 +1,118 @@
-"""Assemble the page, once in each language, and the two HTTP endpoints."""
+"""Assemble the page: a Gradio app with one custom component for each tab, in both languages."""
 
-import secrets
-from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 import gradio as gr
-from gradio.blocks import BlocksConfig
 
-from textgen.messages import TextgenError
-from textgen.service.studio import Studio, Waiting
-from textgen.settings import Sampling
+from textgen import plots
+from textgen.service import limits
+from textgen.service.studio import Studio
+from textgen.ui import endpoints
+from textgen.ui.calls import Calls
 from textgen.ui.generate_tab import GenerateTab
-from textgen.ui.lab_tab import LabTab
-from textgen.ui.markup import tag
-from textgen.ui.parts import Page, panel
+from textgen.ui.markup import Html, join, tag
 from textgen.ui.perplexity_tab import PerplexityTab
 from textgen.ui.train_tab import TrainTab
+from textgen.ui.wiring import Tab
 from textgen.ui.words import Words
 
+TABS: list[type[Tab]] = [
+    GenerateTab,
+    TrainTab,
+    PerplexityTab,
+]
+LANGUAGES = ("en", "zh")
 
-class _LightSessions(BlocksConfig):
-    """Gradio copies this for each browser, and describes every component again, with its last value.
 
-    That takes 45 ms a browser, on the event loop, and serves only deep links, which the gate closes.
-    """
-
-    def __copy__(self) -> BlocksConfig:
-        session = super().__copy__()
-        session.config_for_block = lambda *_: {}
-        return session
+def theme() -> gr.Theme:
+    fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
+    return gr.themes.Default(primary_hue="indigo", text_size="lg", spacing_size="sm", **fonts)
 
 
 def build(studio: Studio, uploads: Path) -> gr.Blocks:
+    for cell in studio.cell_names:  # in order, so that a cell has the same colour after a restart
+        plots.colour_of(cell)
+    words = {language: Words(language) for language in LANGUAGES}
+    tabs = {(language, kind.name): kind(studio, t) for language, t in words.items() for kind in TABS}
+    calls = Calls(studio, tabs, uploads)
+
+    # Gradio wants plain functions here.
+    async def start(request: object) -> object:
+        return await calls.start(request)
+
+    async def collect(key: object) -> object:
+        return await calls.collect(key)
+
+    async def stop(key: object) -> None:
+        await calls.stop(key)
+
+    def admit(token: object, key: object) -> str:
+        return studio.identities.admit(token, str(key))
+
     with gr.Blocks(
         title="textgen", analytics_enabled=False, fill_width=True, delete_cache=(300, 600)
-    ) as blocks:
-        _page(blocks, studio, Words("en"), uploads)
-        _endpoints(studio)
-    with blocks.route("中文", "/zh"):
-        _page(blocks, studio, Words("zh"), uploads)
-    blocks.default_config.__class__ = _LightSessions
-    return blocks.queue(api_open=False, default_concurrency_limit=None, max_size=2000)
+    ) as page:
+        frames = {language: _frame(t) for language, t in words.items()}
+        _component("frame", frames, elem_id="frame", server_functions=[start, collect, stop])
+        with gr.Tabs(elem_id="tabs"):
+            for kind in TABS:
+                both = {language: _described(tabs[language, kind.name]) for language in LANGUAGES}
+                with gr.Tab(tabs["en", kind.name].title(), id=kind.name, render_children=True) as each:
+                    _component("mount", both, elem_id=kind.name)
+                each.select(None, js=f"() => textgen.opened('{kind.name}')")
+        # The secret is public. It is fixed only so that the token outlives a restart.
+        token = gr.BrowserState("", storage_key="textgen", secret="textgen")
+        page.load(
+            admit, [token, gr.Textbox(visible=False)], token, js="(token) => [token, textgen.hostKey()]",
+            api_visibility="private", show_progress="hidden", queue=False,
+        ).then(None, token, js="(token) => textgen.admitted(token)")  # fmt: skip
+        endpoints.add_endpoints(studio)
+    return page.queue(api_open=False, default_concurrency_limit=None, max_size=2000)
 
 
-def _page(blocks: gr.Blocks, studio: Studio, t: Words, uploads: Path) -> None:
-    # The secret is public. It is fixed only so that the token outlives a restart.
-    token = gr.BrowserState("", storage_key="textgen", secret="textgen")
-    admitted = gr.Textbox(visible="hidden")
-    other = ("中文", "zh") if t.language == "en" else ("English", "en")
-    panel(tag("button.link", other[0], data_language=other[1]), clicks=True, elem_classes="corner")
-    with gr.Tabs() as tabs:
-        page = Page(studio, t, uploads, token, tabs)
-        with gr.Tab(t("Generate"), id="generate"):
-            generate = GenerateTab(page)
-        with gr.Tab(t("Train"), id="train") as train_tab:
-            train = TrainTab(page)
-        with gr.Tab(t("Perplexity"), id="perplexity"):
-            perplexity = PerplexityTab(page)
-        with gr.Tab(t("Lab"), id="lab") as lab_tab:
-            lab = LabTab(page)
+def _component(script: str, by_language: object, **options: object) -> gr.HTML:
+    on_load = f"textgen.{script}(element, JSON.parse(JSON.stringify(props.value)), server, upload)"
+    return gr.HTML(by_language, html_template="", js_on_load=on_load, apply_default_css=False, **options)
 
-    def admit(known: object, key: object) -> tuple[str, str]:
-        return studio.identities.admit(known, str(key)), "yes"
 
-    blocks.load(
-        admit,
-        [token, admitted],
-        [token, admitted],
-        js="(token) => [token, textgen.hostKey()]",
-        api_visibility="private",
-        show_progress="hidden",
+def _described(tab: Tab) -> dict[str, object]:
+    """All that the browser needs to run a tab."""
+    return {
+        "name": tab.name,
+        "title": tab.title(),
+        "about": tab.about(),
+        "layout": tab.layout(),
+        "defaults": tab.defaults(),
+        "resets": tab.resets,
+        "lasting": tab.lasting,
+        "methods": {name: vars(vars(method)["wiring"]) for name, method in tab.methods.items()},
+    }
+
+
+def _frame(t: Words) -> dict[str, object]:
+    """What stands round the tabs, and the words that the browser needs for itself."""
+    label, other = ("中文", "zh") if t.language == "en" else ("English", "en")
+    layout: Html = join(
+        [
+            tag("h1", "textgen"),
+            tag("p", t("See how RNN, LSTM and GRU language models learn")),
+            tag("button.about", "?", type="button", aria_label=t("About this tab"), data_help=""),
+            tag("button.button.link", label, type="button", data_language=other, lang=other),
+        ]
     )
-    admitted.change(None, js="() => { document.body.dataset.ready = 1 }")
-    generate.wire()
-    train.wire(admitted.change, train_tab.select)
-    perplexity.wire()
-    lab.wire(admitted.change, lab_tab.select)
-    for lane, button in enumerate(generate.score_buttons):
-        moved = button.click(
-            None,
-            [generate.models, generate.overrides[lane], generate.columns[lane]],
-            [perplexity.models, perplexity.text, tabs],
-            js="(set, own, card) => textgen.toScore(own || set, card)",
-        )
-        page.on([moved.then], perplexity.score, perplexity.inputs, perplexity.outputs, perplexity.result)
-
-
-def _stranger() -> str:
-    """An owner of nothing, who sees the shipped and the published models."""
-    return secrets.token_hex(8)
-
-
-def _endpoints(studio: Studio) -> None:
-    async def generate(
-        models: str = "ag-news", prompt: str = "", temperature: float = Sampling.temperature,
-        length: int = Sampling.length, seed: int = Sampling.seed,
-    ) -> AsyncIterator[dict[str, str]]:  # fmt: skip
-        """Continue a prompt with a model set, or one of its cells. Streams {cell: text}."""
-        try:
-            settings = Sampling.pick({"temperature": temperature, "length": length, "seed": seed})
-            async for texts in studio.generate(_stranger(), [(models, settings)], str(prompt or "")):
-                yield {model.cell: text.text for model, _, text in texts}
-        except TextgenError as error:
-            raise gr.Error(str(error), print_exception=False) from None
-
-    async def perplexity(models: str = "ag-news", text: str = "") -> list[dict[str, Any]]:
-        """Score a text with a model set, or one of its cells."""
-        try:
-            async for result in studio.score(_stranger(), models, str(text or "")):
-                if not isinstance(result, Waiting):
-                    figures = [score.figures() for _, score in result]
-        except TextgenError as error:
-            raise gr.Error(str(error), print_exception=False) from None
-        return figures
-
-    gr.api(generate, api_name="generate")
-    gr.api(perplexity, api_name="perplexity")
+    words = {
+        "working": t("Working…"),
+        "uploading": t("Uploading…"),
+        "stop": t("Stop"),
+        "stopped": t("Stopped."),
+        "again": t("Try again"),
+        "close": t("Close"),
+        "clear": t("Clear"),
+        "kept": t("Added to your report, which is on the Lab tab."),
+        "full": t("This browser has no room to keep that."),
+        "lost": t("The server does not answer. Check the connection, and try again."),
+        "large": t("The upload is over {size} MB. Use less, or use the command line.", size=limits.UPLOAD_MB),
+        "long": t("The text is over {size:,} characters. Upload it as a file.", size=limits.TEXT_CHARACTERS),
+    }
+    most = {"bytes": limits.UPLOAD_MB * 10**6, "characters": limits.TEXT_CHARACTERS}
+    return {"layout": layout, "words": words, "most": most}

@@ -1,175 +1,141 @@
 """The Perplexity tab: how surprised is each model by a text, and where?"""
 
 import asyncio
-import random
-from collections.abc import AsyncIterator
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable
 
-import gradio as gr
-
-from textgen.data.tokenizer import visible
-from textgen.inference import inside
-from textgen.inference.scoring import spelling
-from textgen.lab.q06_memory import reach_chart
-from textgen.lab.q08_gates import gates_chart
-from textgen.messages import TextgenError
-from textgen.service.studio import Waiting
+from textgen.data.tables import AmbiguousColumn
+from textgen.service.records import Waiting
+from textgen.service.results import Scored, ScoredLines
 from textgen.service.workers import is_quick
-from textgen.ui import examples, markup, pictures, scores
-from textgen.ui.markup import Html, note, tag
-from textgen.ui.parts import Form, Page, Updates, panel, plot
+from textgen.ui import controls, scores, sets
+from textgen.ui.controls import button, field, fold, line, only_if, unless
+from textgen.ui.markup import Html, join, note, tag
+from textgen.ui.terms import explained, setting_label
+from textgen.ui.wiring import Effect, Entry, Form, Tab, action, slot, view
+from textgen.ui.words import Words
 
-_LOOKED_AT = 120  # tokens, in the views of memory and gates
+_REPORTED_CHARACTERS = 2_000
 
 
-class PerplexityTab:
-    def __init__(self, page: Page) -> None:
-        self.page, t = page, page.t
-        self.studio, self.t = page.studio, t
-        texts = examples.written(page.default_set(), "texts")
-        with gr.Row(equal_height=True):
-            self.models = page.model_menu(t("Models"), scale=2, elem_id="score-models")
-            self.text = gr.Textbox(
-                texts[0] if texts else "",
-                label=t("Text"),
-                scale=7,
-                min_width=260,
-                max_lines=3,
-                elem_id="score-text",
-            )
-            self.button = gr.Button(t("Score"), variant="primary", scale=1, elem_id="score")
-        self.examples = panel(self.chips(texts), clicks=True, elem_id="score-examples")
-        self.result = panel(elem_id="scores")
-        with gr.Accordion(t("Least likely tokens"), open=False):
-            self.surprises = panel(elem_id="surprises")
-        with gr.Accordion(t("Every token, and the worked formula"), open=False):
-            self.formula, self.table = panel(elem_id="formula"), panel(elem_id="token-table")
-        with gr.Accordion(t("Inside the models: memory and gates"), open=False) as self.inside_fold:
-            self.position = gr.Number(
-                0,
-                label=t("Explain token number (0: the last), or click a token"),
-                precision=0,
-                elem_id="position",
-            )
-            self.memory = panel(clicks=True, elem_id="memory")
-            with gr.Row():
-                with gr.Column(scale=2):
-                    self.reach = plot(320, elem_id="reach")
-                with gr.Column(scale=3):
-                    self.gates = plot(320, elem_id="gates")
-        with gr.Accordion(t("Score a file, or save as CSV"), open=False), gr.Row(equal_height=True):
-            self.column = gr.Textbox(
-                label=t("The column that holds a table's text"), placeholder="—", max_lines=1
-            )
-            self.encoding = gr.Textbox(label=t("The files' encoding"), placeholder="—", max_lines=1)
-            self.file = gr.UploadButton(t("Score a file"), elem_id="score-file")
-            self.save = gr.Button(t("Save every token as CSV"), elem_id="save-csv")
-        self.download = panel(clicks=True)
-        self.inside_open = gr.Checkbox(False, visible="hidden")
+class PerplexityTab(Tab):
+    name = "perplexity"
+    resets = {"models": ("example",), "file": ("column", "encoding", "each")}
 
-    def wire(self) -> None:
-        page, typed = self.page, [self.models, self.text, self.position, self.inside_open]
-        self.inputs, self.views = typed, [self.memory, self.reach, self.gates]
-        self.outputs = [self.surprises, self.formula, self.table, *self.views]
-        self.inside_fold.expand(None, None, self.inside_open, js="() => true")
-        self.inside_fold.collapse(None, None, self.inside_open, js="() => false")
-        page.on(
-            [self.button.click, self.text.submit, self.examples.select],
-            self.score,
-            typed,
-            self.outputs,
-            self.result,
+    def title(self) -> str:
+        return self.t("Perplexity")
+
+    def about(self) -> str:
+        return self.t("Each model reads your text, and we measure how surprised it is by each token.")
+
+    def defaults(self) -> dict[str, object]:
+        return {"models": sets.default_set(self.studio, self.t), "each": "whole"}
+
+    def layout(self) -> Html:
+        t = self.t
+        typed = field(t("Text"), controls.box("text", "score", placeholder=t("Type or paste a text")))
+        top = tag(
+            "div.bar",
+            sets.model_menu(self, "models", t("Models")),
+            only_if("file", [""], typed, style="grows"),
+            unless("file", [""], slot("file"), style="grows"),
+            button(t("Score"), "primary", id="score", ask=["scores"]),
         )
-        page.on(
-            [self.file.upload],
-            self.score,
-            [*typed, self.file, self.column, self.encoding],
-            self.outputs,
-            self.result,
-            preprocess=False,
+        reading = tag(
+            "div.row",
+            controls.switch("each", [("whole", t("As one text")), ("lines", t("Each line or row"))]),
+            field(t("Column"), line("column", placeholder=t("automatic")), "inline wide"),
+            field(setting_label("encoding", t), line("encoding", placeholder=t("automatic")), "inline wide"),
         )
-        page.on(
-            [self.inside_open.change, self.position.change], self.look_again, typed, self.views, self.memory
+        choose = controls.upload(t("Score a file"), "take_file", style="small right")
+        second = tag(
+            "div.row", only_if("file", [""], slot("examples")), unless("file", [""], reading), choose
         )
-        swapped = page.on(
-            [self.models.change],
-            self.new_set,
-            [self.models, self.text, self.examples],
-            [self.examples, self.text],
-            self.result,
+        return join([top, second, slot("scores", style="main")])
+
+    @view("models", "example")
+    def examples(self, form: Form) -> Effect:
+        t, texts = self.t, sets.example_texts(self.studio, form.owner, form.text("models"))
+        labels = (t("A real sentence"), t("Scrambled"), t("Repeated"), t("With a typo"))[: len(texts)]
+        chips = (button(label, "chip", set={"example": n, "text": None}) for n, label in enumerate(labels))
+        return Effect(
+            html=tag("div.chips", *chips), automatic={"text": sets.own_or_example(form, "text", texts)}
         )
-        page.on([swapped.then], self.score, typed, self.outputs, self.result)
-        page.on([self.save.click], self.csv, [], [], self.download)
 
-    def chips(self, texts: list[str]) -> Html:
-        labels = (self.t("A real sentence"), self.t("Scrambled"), self.t("Repeated"))
-        return examples.chips("score-text", labels, texts)
+    @action()
+    def take_file(self, form: Form) -> Effect:
+        return Effect(set={"file": form["files"] if form.files() else None})
 
-    def new_set(self, form: Form) -> Updates:
-        if not (texts := examples.written(form[self.models], "texts")):
-            model = self.studio.library.models(form.owner, form[self.models])[0]
-            if corpus := self.studio.corpora.training_text(form.owner, model):
-                texts = examples.texts_from(corpus, 2 * inside.span_for(model) - 2)
-        keep = not texts or examples.stays(form.text(self.text), form.text(self.examples), texts)
-        return {self.examples: self.chips(texts), self.text: gr.skip() if keep else texts[0]}
+    @view("file")
+    async def file(self, form: Form) -> Html:
+        name = form["file"][0]["name"] if form["file"] else ""
+        back = button(self.t("Go back to typed text"), "link", set={"file": None})
+        return tag("div.field", tag("span.label", self.t("File")), tag("div.row.filed", tag("b", name), back))
 
-    async def score(self, form: Form) -> AsyncIterator[Updates]:
-        t, reading = self.t, {}
-        files = self.page.uploaded(form.get(self.file, []))
-        file: Path | None = files[0][1] if files else None
-        if file:
-            reading = {"column": form.text(self.column), "encoding": form.text(self.encoding)}
-        async for result in self.studio.score(
-            form.owner, form[self.models], form.text(self.text), file, **reading
-        ):
-            if isinstance(result, Waiting):
-                yield {self.result: markup.waiting_note(result, t)}
-        assert not isinstance(result, Waiting)
-        source = note(files[0][0]) if file else ""
-        yield {self.result: markup.join([source, scores.figures(result, t), scores.coloured(result, t)])}
-        quick = is_quick([model for model, _ in result], tokens=min(scores.SHOWN, result[0][1].tokens))
-        surprises, table = await self.studio.work(form.owner, lambda: scores.details(result, t), quick)
-        yield {self.surprises: surprises, self.table: table, self.formula: scores.formula(result, t)}
-        async for updates in self.look_again(form):
-            yield updates
+    @view("models", "text", "example", "file", "column", "encoding", "each")
+    async def scores(self, form: Form) -> AsyncIterator[Effect]:
+        t, studio, files, text = self.t, self.studio, form.files("file"), form.text("text")
+        if not files and form["text"] is None:
+            examples = await asyncio.to_thread(sets.example_texts, studio, form.owner, form.text("models"))
+            if not (text := sets.own_or_example(form, "text", examples)):
+                yield Effect(html=note(t("Type or paste a text")))
+                return
+        steps = studio.score(
+            form.owner, form.text("models"), "" if files else text, files[0] if files else None,
+            form.text("column").strip(), form.text("encoding").strip(), form["each"] == "lines",
+        )  # fmt: skip
+        try:
+            async for step in steps:
+                if isinstance(step, Waiting):
+                    yield controls.waiting(step, t("Scoring…"), t)
+                else:
+                    yield Effect(html=await asyncio.to_thread(self.drawn, form.owner, step))
+        except AmbiguousColumn as error:
+            yield Effect(html=controls.which_column(error.columns, "column", t))
 
-    async def look_again(self, form: Form) -> AsyncIterator[Updates]:
-        if form[self.inside_open]:
-            scored = self.studio.last_scores(form.owner)
-            position, models = int(form[self.position] or 0), [model for model, _ in scored]
-            passes = 3  # forward, backward, and again for the gates
-            quick = is_quick(models, tokens=passes * min(_LOOKED_AT, scored[0][1].tokens))
-            yield await self.studio.work(form.owner, lambda: self.look_inside(scored, position), quick)
-
-    def look_inside(self, scored: scores.Scores, position: int) -> Updates:
-        t, group = self.t, scores.groups(scored)[0]
-        tokens = spelling(*group[0], _LOOKED_AT)
-        if len(tokens) < 2:
-            raise TextgenError("Score a text of two tokens or more.")
-        chosen = min(max(2, position or len(tokens)), len(tokens))
-        sways = {model.cell: inside.memory(model, score.ids[:chosen]) for model, score in group}
-        padding = [0.0] * (len(tokens) - chosen + 1)
-        shades = [(sway / (sway.max() or 1)).tolist() + padding for sway in sways.values()]
-        tips = [
-            [f"#{i}: {value:.2g}" for i, value in enumerate(sway.tolist() + padding, 1)]
-            for sway in sways.values()
-        ]
-        caption = t(
-            "How much each earlier token sways the prediction of token {number}, “{token}”: the "
-            "size of the gradient, with each row scaled to its largest.",
-            number=chosen,
-            token=visible(tokens[chosen - 1]),
+    def drawn(self, owner: str, result: Scored | ScoredLines) -> Html:
+        t, group = self.t, sets.set_of(result.models[0])
+        remarks = note(" ".join(map(t, result.notes)))
+        settings = [(t("Models"), sets.title_of(self.studio, owner, group, t))]
+        if result.source:
+            settings.append((t("File"), result.source))
+        if isinstance(result, ScoredLines):
+            table = scores.by_line(result, t)
+            save = controls.download(t("Save every line as CSV"), result.csv.url, result.csv.name)
+            entry = Entry(kind="score", title=t("Each line or row"), html=table, settings=settings)
+            return tag("div.stack", remarks, table, tag("div.chips", save, controls.add_to_report(entry, t)))
+        figures, text = scores.figures(result.pairs, t), result.text or scores.opening(*result.pairs[0])
+        settings.append((t("Text"), text[:_REPORTED_CHARACTERS] + "…" * (len(text) > _REPORTED_CHARACTERS)))
+        entry = Entry(kind="score", title=t("Perplexity"), html=figures, settings=settings)
+        buttons = tag(
+            "div.chips.right",
+            button(t("Look inside"), "small", tab="inside", set={"models": group, "text": text}),
+            controls.download(t("Save every token as CSV"), result.csv.url, result.csv.name),
+            controls.add_to_report(entry, t),
         )
-        back = {cell: row[: chosen - 1][::-1] for cell, row in zip(sways, shades, strict=True)}
-        gates = gates_chart([model for model, _ in group], tokens, group[0][1].ids[:_LOOKED_AT])
-        return {
-            self.memory: markup.join(
-                [note(caption), scores.aligned(list(sways), tokens, shades, tips, [chosen - 1], "position")]
+        return tag(
+            "div.stack",
+            figures,
+            remarks if result.notes else "",
+            scores.coloured(result.pairs, t),
+            tag("div.row", scores.key(result.pairs, t), buttons),
+            tag(
+                "div",
+                fold(t("Least likely tokens"), slot("surprises", result=result.id)),
+                fold(explained("token", t("Every token"), t), slot("every_token", result=result.id)),
+                fold(t("The worked formula"), scores.formula(result.pairs, t)),
             ),
-            self.reach: pictures.chart(reach_chart(back, chosen - 1), t),
-            self.gates: pictures.chart(gates, t),
-        }
+        )
 
-    async def csv(self, form: Form) -> AsyncIterator[Updates]:
-        text = await asyncio.to_thread(scores.as_csv, self.studio.last_scores(form.owner))
-        yield {self.download: tag("span", data_save="scores.csv", data_text=text, data_now=random.random())}
+    @view()
+    async def surprises(self, form: Form) -> Html:
+        return await self.detail(form, scores.least_likely)
+
+    @view()
+    async def every_token(self, form: Form) -> Html:
+        return await self.detail(form, scores.every_token)
+
+    async def detail(self, form: Form, draw: Callable[[scores.Scores, Words], Html]) -> Html:
+        result = self.studio.results.get(form.owner, form["result"], Scored)
+        tokens = result.scores[0].tokens
+        quick = is_quick(result.models, tokens=min(scores.SHOWN, tokens) + tokens // 1000)
+        return await self.studio.work(form.owner, lambda: draw(result.pairs, self.t), quick)

@@ -1,136 +1,155 @@
-"""Draw scores: the figures, the coloured tokens, the table and the worked formula."""
+"""Draw scores: the figures, the coloured tokens, the tables and the worked formula."""
 
-import csv
-import io
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from textgen.data.tokenizer import visible
 from textgen.data.vocabulary import UNK
 from textgen.inference.scoring import Score, comparable, guesses, spelling
 from textgen.messages import number
 from textgen.models.checkpoint import Model
+from textgen.service.results import ScoredLines
 from textgen.ui import markup
-from textgen.ui.markup import Html, cell_name, note, percent, tag
+from textgen.ui.markup import Html, cell_name, join, note, percent, tag, tint
+from textgen.ui.terms import explained
 from textgen.ui.words import Words
 
 Scores = Sequence[tuple[Model, Score]]
 SHOWN = 400  # tokens drawn on the page; the CSV has them all
+_LINES_SHOWN = 200
+_LEAST_LIKELY, _CONTEXT = 8, 5  # tokens
 _DARKEST = 12.0  # nats
 
 
 def figures(scores: Scores, t: Words) -> Html:
-    cards = []
+    """Perplexity leads, unless it would mislead: then bits per character do."""
+    unknown = [token for _, score in scores for token in score.unknown_tokens[:50]]
+    alike, cards = comparable([model for model, _ in scores]), []
     for model, score in scores:
-        detail = t(
-            "loss {loss:.3f} nats · {bits:.2f} bits per character", loss=score.loss, bits=score.bits_per_char
+        perplexity = explained("perplexity", t("perplexity"), t), number(score.perplexity)
+        bits = explained("bits", t("bits per character"), t), f"{score.bits_per_char:.2f}"
+        (label, value), (other, its_value) = (
+            (perplexity, bits) if alike and not unknown else (bits, perplexity)
         )
-        head = tag("header", cell_name(model.cell), tag("small", t("perplexity")))
-        cards.append(
-            tag(
-                f"div.figure.{model.cell}",
-                head,
-                tag("strong", number(score.perplexity)),
-                tag("small", detail),
-            )
+        loss = explained("loss", t("loss"), t)
+        parts = (
+            tag("header", cell_name(model.cell), tag("small", label)),
+            tag("strong", value),
+            tag("small", other, f" {its_value} · ", loss, f" {score.loss:.3f}"),
         )
+        cards.append(tag("div.card.figure", *parts, style=tint(model.cell), data_cell=model.cell))
     first = scores[0][1]
-    remarks: list[str] = [
-        t("Tokens: {tokens:,}. Unknown: {unknown:,}.", tokens=first.tokens, unknown=first.unknown),
-        " ",
+    remarks: list[object] = [
+        t("Tokens: {tokens:,}. Unknown: {unknown:,}.", tokens=first.tokens, unknown=first.unknown)
     ]
-    if not comparable([model for model, _ in scores]):
+    if not alike:
         remarks.append(
-            tag(
-                "b",
-                t("These models have different vocabularies, so compare bits per character, not perplexity."),
-            )
+            t("These models have different vocabularies, so compare bits per character, not perplexity.")
         )
-    elif first.unknown:
-        remarks += [
-            markup.unknown_note(first.unknown_tokens, t),
-            " ",
-            tag("b", t("Unknown tokens distort perplexity. To compare texts, use bits per character.")),
-        ]
+    elif unknown:
+        remarks.append(t("Unknown tokens distort perplexity, so bits per character come first."))
+        remarks.append(markup.unknown_note(unknown, t))
     else:
         remarks.append(
             t("Lower is less surprised. To compare with another model set, use bits per character.")
         )
-    return markup.join([tag("div.thirds", *cards), tag("p.note", *remarks)])
+    return join([tag("div.columns", *cards), note(*(join([each, " "]) for each in remarks))])
 
 
-def groups(scores: Scores) -> list[Scores]:
+def opening(model: Model, score: Score) -> str:
+    """The start of a scored file, as text."""
+    unknown, ids = iter(score.unknown_tokens), score.ids[:SHOWN].tolist()
+    return "".join(
+        model.tokenizer.spaced(next(unknown) if i == UNK else model.vocabulary.spell(i) for i in ids)
+    )
+
+
+def _groups(scores: Scores) -> list[Scores]:
     """Models can share aligned rows if they split the text alike."""
     return [scores] if len({model.tokenizer for model, _ in scores}) == 1 else [[each] for each in scores]
 
 
-def aligned(
-    cells: Sequence[str],
-    tokens: Sequence[str],
-    shades: Sequence[Sequence[float]],
-    tips: Sequence[Sequence[str]],
-    outlined: Collection[int],
-    fills: str = "",
-) -> Html:
-    """One row per cell, with each token in a column of its own. Shades run from 0 to 1.
+def _charged(score: Score, first: int | None = None) -> NDArray[np.float32]:
+    """Each token's loss, with the charge for spelling it out if it is unknown."""
+    return score.losses[:first] + score.spelling_losses[:first]
 
-    If `fills` names a box, a click on a token puts its number there.
-    """
-    columns = []
-    for i, token in enumerate(tokens):
-        rows = zip(shades, tips, strict=True)
-        copies = (tag("i", visible(token)[:40], style=f"--shade:{s[i]:.2f}", title=tip[i]) for s, tip in rows)
-        click = {"data_fill": fills, "data_text": i + 1} if fills else {}
-        columns.append(tag("span.outlined" if i in outlined else "span", *copies, **click))
-    # The labels repeat down the margin, once for each line that the tokens may wrap to.
-    labels = tag("div.margin", *[tag("span", *map(cell_name, cells))] * (len(tokens) // 4 + 1))
-    return tag("div.aligned.sway" if fills else "div.aligned.surprise", labels, tag("div.tokens", *columns))
+
+def _token(token: str) -> Html:
+    """A subword's leading space is marked, faintly."""
+    shown = visible(token)[:40]
+    return join([tag("s", "␣"), shown[1:]]) if shown.startswith("␣") else join([shown])
 
 
 def coloured(scores: Scores, t: Words) -> Html:
+    """One row per model, with each token in a column of its own, shaded by its loss."""
     blocks = []
-    for group in groups(scores):
-        losses = [score.losses[:SHOWN].tolist() for _, score in group]
-        shades = [[min(1, loss / _DARKEST) for loss in row] for row in losses]
-        tips = [[f"p = {percent(math.exp(-loss))}" for loss in row] for row in losses]
-        cells, unknown = [model.cell for model, _ in group], np.flatnonzero(group[0][1].ids[:SHOWN] == UNK)
-        blocks.append(aligned(cells, spelling(*group[0], SHOWN), shades, tips, set(unknown.tolist())))
-    scale = (
-        tag("i", label, style=f"--shade:{-math.log(p) / _DARKEST:.2f}")
-        for p, label in ((1, "100%"), (0.1, "10%"), (0.01, "1%"), (1e-3, "0.1%"), (1e-5, "0.001%"))
-    )
-    cut = t(" The first {count} tokens are shown.", count=SHOWN) if scores[0][1].tokens > SHOWN else ""
-    return markup.join(
-        [*blocks, tag("p.note.surprise", t("The probability that the model gave each token:"), *scale, cut)]
-    )
+    for group in _groups(scores):
+        rows, columns = [_charged(score, SHOWN).tolist() for _, score in group], []
+        for i, token in enumerate(spelling(*group[0], SHOWN)):
+            shown, losses = _token(token), (row[i] for row in rows)
+            copies = (tag("i", shown, style=_shade(loss), title=percent(math.exp(-loss))) for loss in losses)
+            is_unknown = any(score.ids[i] == UNK for _, score in group)
+            columns.append(tag("span.outlined" if is_unknown else "span", *copies))
+        # The labels repeat down the margin, once for each line that the tokens may wrap to.
+        label = tag("span", *(cell_name(model.cell) for model, _ in group))
+        margin = tag("div.margin", tag("div", *[label] * (len(columns) // 3 + 1)), label)
+        blocks.append(tag("div.aligned", margin, tag("div.tokens", *columns)))
+    return tag("div.scrolls.shaded", *blocks)
 
 
-def details(scores: Scores, t: Words) -> tuple[Html, Html]:
-    """The least likely tokens, and the table of all of them, each with the models' own guesses."""
-    surprises, tables = [], []
-    for group in groups(scores):
-        tokens = spelling(*group[0], SHOWN)
-        expected = [guesses(model, score.ids[:SHOWN]) for model, score in group]
-        rows = []
-        for i, token in enumerate(tokens):
-            row: list[object] = [i + 1, tag("code", visible(token)[:40])]
-            for (_, score), guessed in zip(group, expected, strict=True):
-                chance = "<unk> " * int(score.ids[i] == UNK) + percent(math.exp(-score.losses[i]))
-                own = (tag("small.guess", tag("code", visible(g)), " " + percent(p)) for g, p in guessed[i])
-                row.append(markup.join([tag("b", chance), *(markup.join([" ", each]) for each in own)]))
-            rows.append(row)
-        header = [
-            "#",
-            t("Token"),
-            *(markup.join([cell_name(m.cell), " ", t("probability, and its own guesses")]) for m, _ in group),
-        ]
-        # An unknown token is more suspect than any known one, however likely <unk> was.
-        mean = np.mean([score.losses[:SHOWN] + 100 * (score.ids[:SHOWN] == UNK) for _, score in group], 0)
-        surprises.append(markup.table(header, (rows[i] for i in np.argsort(-mean)[:5])))
-        tables.append(markup.table(header, rows))
-    return markup.join(surprises), markup.join(tables)
+def _shade(loss: float) -> str:
+    return f"--shade:{min(1, loss / _DARKEST):.2f}"
+
+
+def key(scores: Scores, t: Words) -> Html:
+    steps = (
+        tag("i", percent(chance), style=_shade(-math.log(chance))) for chance in (1, 0.1, 0.01, 1e-3, 1e-5)
+    )
+    return tag("p.note.shaded", t("Each token's probability:"), *steps, " ", _cut(scores, t))
+
+
+def _cut(scores: Scores, t: Words) -> str:
+    tokens = max(score.tokens for _, score in scores)
+    return t("The first {shown} of {count:,} tokens are shown.", shown=SHOWN, count=tokens) * (tokens > SHOWN)
+
+
+def _table(group: Scores, places: Sequence[int], t: Words, context: int = 0) -> Html:
+    """The tokens at these places, with each model's probability and, early in the text, its own guesses."""
+    tokens = spelling(*group[0], max(places) + 1)
+    expected = [guesses(model, score.ids[:SHOWN]) for model, score in group]
+    gap = " " * (group[0][0].tokenizer.kind in ("word", "whitespace"))
+    rows = []
+    for i in places:
+        before = "".join(visible(token).replace("␣", " ") + gap for token in tokens[max(0, i - context) : i])
+        row: list[object] = [i + 1, join([tag("small", before[-60:]), tag("code", _token(tokens[i]))])]
+        for (_, score), guessed in zip(group, expected, strict=True):
+            chance = "<unk> " * int(score.ids[i] == UNK) + percent(math.exp(-score.losses[i]))
+            own = guessed[i] if i < SHOWN else []
+            shown = (tag("small.guess", " ", tag("code", _token(g)), " " + percent(p)) for g, p in own)
+            row.append(join([tag("b", chance), *shown]))
+        rows.append(row)
+    names = (join([cell_name(model.cell), " ", t("probability, and its own guesses")]) for model, _ in group)
+    return markup.table(["#", t("Token"), *names], rows)
+
+
+def least_likely(scores: Scores, t: Words) -> Html:
+    """Of the whole text, however long."""
+    tables = []
+    for group in _groups(scores):
+        losses = np.mean([_charged(score) for _, score in group], 0)
+        tables.append(_table(group, np.argsort(-losses, kind="stable")[:_LEAST_LIKELY].tolist(), t, _CONTEXT))
+    whole = t(
+        "These are from the whole text. Guesses are given within its first {shown} tokens.", shown=SHOWN
+    )
+    return join([*tables, note(whole) if _cut(scores, t) else ""])
+
+
+def every_token(scores: Scores, t: Words) -> Html:
+    tables = (_table(group, range(min(SHOWN, group[0][1].tokens)), t) for group in _groups(scores))
+    return join([*tables, note(_cut(scores, t))])
 
 
 def formula(scores: Scores, t: Words) -> Html:
@@ -138,37 +157,28 @@ def formula(scores: Scores, t: Words) -> Html:
     for model, score in scores:
         terms = " + ".join(f"{loss:.2f}" for loss in score.losses[:6]) + " + …" * (score.tokens > 6)
         total = f"exp({score.loss * score.tokens:,.2f} / {score.tokens:,}) = exp({score.loss:.4f})"
-        lines.append(
-            tag(
-                "p",
-                cell_name(model.cell),
-                f" exp(({terms}) / {score.tokens:,}) = {total} = ",
-                tag("b", number(score.perplexity)),
-            )
-        )
-    bits = note(
-        t(
-            "Bits per character: the same sum in bits, plus 8 for each byte of an unknown token, "
-            "over the number of characters."
-        )
+        working = f" exp(({terms}) / {score.tokens:,}) = {total} = "
+        lines.append(tag("p", cell_name(model.cell), working, tag("b", number(score.perplexity))))
+    bits = t(
+        "Bits per character: the same sum in bits, plus 8 for each byte of an unknown token, "
+        "over the number of characters."
     )
-    return tag("div.formula", *lines, bits)
+    return tag("div.formula", *lines, note(bits))
 
 
-def as_csv(scores: Scores) -> str:
-    out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow(["model", "position", "token", "unknown", "probability", "loss"])
-    for model, score in scores:
-        tokens = (_as_text(visible(token)) for token in spelling(model, score))
-        rows = zip(tokens, (score.ids == UNK).tolist(), score.losses.tolist(), strict=True)
-        writer.writerows(
-            (model.cell, i, token, int(unknown), f"{math.exp(-loss):.6g}", f"{loss:.5f}")
-            for i, (token, unknown, loss) in enumerate(rows, 1)
+def by_line(result: ScoredLines, t: Words) -> Html:
+    """Lines differ in their unknown tokens, so bits per character come first."""
+    rows = []
+    for i, text in enumerate(result.lines[:_LINES_SHOWN]):
+        scores = [each[i] for each in result.scores]
+        both = (
+            join([tag("b", f"{s.bits_per_char:.2f}"), tag("small", f" ({number(s.perplexity)})")])
+            for s in scores
         )
-    return "\ufeff" + out.getvalue()  # the mark tells Excel that this is UTF-8
-
-
-def _as_text(token: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + token if token[0] in "=+-@\t\r" else token
+        rows.append([i + 1, text[:120] + "…" * (len(text) > 120), *both, scores[0].unknown])
+    header = ["#", t("Text"), *(cell_name(model.cell) for model in result.models), t("Unknown")]
+    about = explained("bits", t("Bits per character, with perplexity in brackets."), t)
+    count = len(result.lines)
+    cut = t("The first {shown} of {count:,} lines are shown.", shown=_LINES_SHOWN, count=count)
+    fresh = t("Each line is scored from a fresh start.")
+    return join([note(about, " ", fresh, " ", cut * (count > _LINES_SHOWN)), markup.table(header, rows)])

@@ -1,222 +1,200 @@
-"""The Train tab's form: which text to train on, and with what settings."""
+"""The Train tab's form: which text to train on, with what settings, and what Start would do."""
 
-from dataclasses import fields
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from typing import Any
 
-import gradio as gr
-
 from textgen.data.named import NAMED, at_hand
-from textgen.data.tables import AmbiguousColumn
-from textgen.service import limits
-from textgen.service.corpora import FILES, PASTED
-from textgen.service.identity import HOST
-from textgen.settings import CELLS, RECIPES, TRAINING_FIELDS, Course, Learning, Reading, Shape
-from textgen.training.job import prepare
-from textgen.training.plan import DEFAULT_SECONDS
-from textgen.ui import board, markup
-from textgen.ui.markup import note, tag
-from textgen.ui.parts import Form, Page, Updates, menu, panel, setting_field
+from textgen.data.tokenizer import visible
+from textgen.messages import Message
+from textgen.service.corpora import PASTED
+from textgen.service.records import Preview, RunRequest
+from textgen.settings import RECIPES, TRAINING_FIELDS
+from textgen.ui import controls, markup
+from textgen.ui.markup import Html, duration, join, note, problem, tag
+from textgen.ui.terms import explained, setting_label, with_labels
+from textgen.ui.wiring import Form
+from textgen.ui.words import Words
+
+# The settings on the page. The rest are for experts, on the command line.
+TAUGHT = ("tokens", "embedding", "hidden", "layers", "optimizer", "rate", "dropout", "window", "clip")
+FURTHER = (
+    "batch", "epochs", "steps", "seed", "schedule", "weight_decay", "weight_drop", "order", "targets",
+    "tie", "orthogonal", "epoch_reports", "epoch_checkpoints",
+)  # fmt: skip
+READING = (
+    "column", "encoding", "vocab_size", "min_count", "min_document", "lines", "running_text", "lower", "clean",
+)  # fmt: skip
+ON_THE_PAGE = (*TAUGHT, *FURTHER, *READING, "seconds")
+FILES = {
+    "valid": Message("Validation file"),
+    "test": Message("Test file"),
+    "vocab_file": Message("Vocabulary file"),
+}
+READS = ("corpus", "pasted", "cells", "recipe", "start_from", "setting", *FILES)
+_OPTIONS = {
+    "char": Message("characters"), "word": Message("words"), "subword": Message("pieces of words"),
+    "whitespace": Message("split at spaces"), "soap": "SOAP", "adam": "Adam", "sgd": "SGD",
+    "decay": Message("falls to zero"), "constant": Message("constant"), "plateau": Message("halves on a plateau"),
+    "carried": Message("state carried over"), "shuffled": Message("shuffled"), "unshuffled": Message("in order"),
+    "all": Message("every position"), "last": Message("the last position"),
+}  # fmt: skip
 
 
-class TrainForm:
-    """Its parts stand in three places on the tab, so they are added in three steps."""
+def opening_corpus(t: Words) -> str:
+    preferred = ("quatrains", "tang-poems", "shakespeare") if t.language == "zh" else ("shakespeare",)
+    return next(name for name in (*preferred, "python-docs") if at_hand(name))
 
-    def __init__(self, page: Page) -> None:
-        self.page, t = page, page.t
-        self.studio, self.t = page.studio, t
-        preferred = ("tang-poems", "ag-news") if t.language == "zh" else ("ag-news",)
-        corpus = next(name for name in (*preferred, "python-docs") if at_hand(name))
-        self.corpus = menu(self.corpus_choices(""), corpus, label=t("Corpus"), scale=4, elem_id="corpus")
-        self.upload = gr.UploadButton(
-            t("Upload"), file_count="multiple", scale=1, min_width=100, elem_id="upload"
+
+def setting_fields(names: Iterable[str], t: Words) -> list[Html]:
+    return [_setting_field(name, t) for name in names]
+
+
+def _setting_field(name: str, t: Words) -> Html:
+    declared, label, key = TRAINING_FIELDS[name], setting_label(name, t), f"setting.{name}"
+    allowed = declared.metadata["allowed"]
+    if declared.type in (bool, bool | None):
+        return controls.tick(key, label)
+    if allowed and isinstance(allowed[0], str):
+        return controls.field(
+            label, controls.menu(key, ((each, in_words(name, each, t)) for each in allowed))
         )
-        cells = [(cell.upper(), cell) for cell in CELLS]
-        self.cells = gr.CheckboxGroup(cells, value=list(CELLS), label=t("Cells"), scale=4, min_width=320)
-        self.seconds = gr.Textbox(
-            str(DEFAULT_SECONDS),
-            label=t("Seconds"),
-            placeholder="—",
-            max_lines=1,
-            scale=1,
-            min_width=110,
-            elem_id="seconds",
+    return controls.field(label, controls.line(key, placeholder=t("automatic")))
+
+
+def in_words(name: str, value: object, t: Words) -> str:
+    if isinstance(value, bool):
+        return t("yes") if value else t("no")
+    if isinstance(value, str) and name not in ("column", "encoding"):
+        return t.label(_OPTIONS.get(value, value))  # type: ignore[arg-type]
+    return _as_typed(value)
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{cell}={_as_typed(each)}" for cell, each in value.items())
+    return (
+        f"{float(f'{value:.3g}'):.10g}"
+        if isinstance(value, float) and value < 100
+        else str(value).removesuffix(".0")
+    )
+
+
+def merged(by_cell: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The cells' settings as one set: a setting in which they differ is a dict by cell."""
+    settings: dict[str, Any] = {}
+    for name in next(iter(by_cell.values()), ()):
+        values = {cell: each.get(name) for cell, each in by_cell.items()}
+        first, *others = values.values()
+        settings[name] = first if all(other == first for other in others) else values
+    return settings
+
+
+def request_of(form: Form, cell_names: tuple[str, ...]) -> RunRequest:
+    choices = {name: value for name, value in form.family("setting").items() if name in ON_THE_PAGE}
+    choices = {name: value.strip() if isinstance(value, str) else value for name, value in choices.items()}
+    choices["recipe"] = recipe = form.text("recipe")
+    if form["cells"] is not None:
+        choices["cells"] = sorted(form.texts("cells"), key=lambda cell: (*cell_names, cell).index(cell))
+    elif "cells" not in RECIPES.get(recipe, {}) and len(cell_names) > 3 and not form["start_from"]:
+        choices["cells"] = list(cell_names)  # with the user's own
+    corpus, files = form.text("corpus"), {name: form.text(name) for name in FILES}
+    return RunRequest(
+        corpus, form.text("pasted") * (corpus == PASTED), choices, form.text("start_from"), **files
+    )
+
+
+def fields_of(request: RunRequest) -> dict[str, object]:
+    """The fields that would make this request again."""
+    choices = request.choices
+    exact = {
+        f"setting.{name}": value if isinstance(value, bool) else _exactly(value)
+        for name, value in choices.items()
+        if name in ON_THE_PAGE
+    }
+    return {
+        "setting": None,
+        "corpus": request.corpus,
+        "recipe": choices.get("recipe", "fast"),
+        "cells": list(choices["cells"]) if isinstance(choices.get("cells"), list | tuple) else None,
+        **({"pasted": request.text} if request.corpus == PASTED else {}),
+        **{name: getattr(request, name) for name in (*FILES, "start_from")},
+        **exact,
+    }
+
+
+def _exactly(value: object) -> str:
+    return ",".join(f"{c}={v}" for c, v in value.items()) if isinstance(value, Mapping) else str(value)
+
+
+def automatic(request: RunRequest, found: Preview, cell_names: tuple[str, ...]) -> dict[str, object]:
+    """What each field that the user has left alone stands for: the plan's value, or else the recipe's."""
+    used: dict[str, Any] = {name: TRAINING_FIELDS[name].default for name in ON_THE_PAGE}
+    used |= {"cells": cell_names, **RECIPES.get(str(request.choices["recipe"]), {})}
+    if found.reading:
+        used |= asdict(found.reading)
+    if plan := found.plan:
+        by_cell = {cell: asdict(shape) | asdict(plan.learning[cell]) for cell, shape in plan.shapes.items()}
+        used |= asdict(plan.course) | merged(by_cell) | {"cells": list(plan.shapes)}
+    shown: dict[str, object] = {"cells": list(used["cells"])}
+    for name in ON_THE_PAGE:
+        value = used[name]
+        is_blank = value is None or (name in ("seconds", "steps", "epochs") and not value)
+        shown[f"setting.{name}"] = value if isinstance(value, bool) else "" if is_blank else _as_typed(value)
+    return shown
+
+
+def outlook(request: RunRequest, found: Preview, t: Words) -> Html:
+    """One line on what Start would do."""
+    if found.columns:
+        return controls.which_column(found.columns, "setting.column", t)
+    if found.refusal:
+        return problem(t("Start would be refused.") + " " + t(with_labels(found.refusal)))
+    remarks = []
+    if found.to_download:
+        remarks.append(t("The corpus will be downloaded first."))
+    if found.seconds:
+        remarks.append(t("The run would take about {time}.", time=duration(found.seconds, t)))
+    if found.turn:
+        remarks.append(
+            t("A visitor's run stops after {time}, and can be resumed.", time=duration(found.turn, t))
         )
-
-    def add_text(self) -> None:
-        t = self.t
-        self.pasted = gr.Textbox(
-            show_label=False,
-            container=False,
-            placeholder=t("Paste your text here"),
-            lines=2,
-            max_lines=2,
-            visible=False,
-            elem_id="pasted",
+    if found.summary and request.corpus not in (PASTED, *NAMED):
+        start = " ".join(found.summary["preview"].split())[:40]
+        remarks.append(
+            t("Read as {encoding}: “{preview}…”", encoding=found.summary["encoding"], preview=start)
         )
-        self.message = panel(clicks=True, elem_id="train-message")
+    if request.corpus not in NAMED:
+        remarks += map(t, found.notes[:3])
+    return note(" ".join(remarks))
 
-    def add_folds(self) -> None:
-        page, t = self.page, self.t
-        with gr.Accordion(t("Corpus: preview and vocabulary"), open=False) as self.corpus_fold:
-            with gr.Row():
-                self.fields = {
-                    each.name: setting_field(each, t, blank=True, elem_id=each.name)
-                    for each in fields(Reading)
-                }
-                labels = (t("Validation file"), t("Test file"), t("Vocabulary file"))
-                self.files = {
-                    name: menu([("—", "")], "", label=label, min_width=300, elem_id=name)
-                    for name, label in zip(FILES, labels, strict=True)
-                }
-            self.view = panel(elem_id="corpus-view")
-            self.delete = gr.Button(
-                t("Delete this upload"), size="md", visible=False, elem_id="delete-upload"
-            )
-        with gr.Accordion(t("Recipe and settings"), open=False):
-            with gr.Row():
-                self.recipe = gr.Dropdown(list(RECIPES), value="fast", label=t("Recipe"), elem_id="recipe")
-                self.start_from = page.model_menu(
-                    t("Train existing models further"), blank=True, elem_id="start-from"
-                )
-            panel(note(t("The recipe chooses whatever you leave blank.")))
-            for group in (Shape, Learning, Course):
-                with gr.Row():
-                    declared = (each for each in fields(group) if each.name not in ("seconds", "device"))
-                    self.fields |= {
-                        each.name: setting_field(each, t, blank=True, elem_id=f"setting-{each.name}")
-                        for each in declared
-                    }
-        self.inputs: list[Any] = [
-            self.corpus,
-            self.pasted,
-            self.cells,
-            self.seconds,
-            self.recipe,
-            self.start_from,
-        ]
-        self.inputs += [*self.files.values(), *self.fields.values()]
 
-    def wire(self, loaded: Any, opened: Any) -> None:
-        page, menus = self.page, [self.corpus, *self.files.values()]
-        self.corpus.change(
-            None,
-            self.corpus,
-            [self.pasted, self.delete],
-            js=f"name => [name === '{PASTED}', !{[PASTED, *NAMED]}.includes(name)]"
-            ".map((visible) => ({__type__: 'update', visible}))",
-        )
-        page.on([self.upload.upload], self.add_upload, [self.upload], menus, self.message, preprocess=False)
-        sure = f"(token, name) => [token, confirm({self.t('Delete this upload for good?')!r}) ? name : null]"
-        page.on([self.delete.click], self.delete_upload, [self.corpus], menus, self.message, js=sure)
-        page.on([loaded], self.list_corpora, [], menus, self.message)
-        page.on([self.recipe.input], self.new_recipe, [self.recipe], [self.cells, self.seconds], self.message)
-        self.message.select(None, None, self.fields["column"], js="() => textgen.column")
-        reading = [self.fields[each.name].change for each in fields(Reading)]
-        previewed = [
-            opened,
-            self.corpus.change,
-            self.corpus_fold.expand,
-            self.recipe.change,
-            self.seconds.change,
-            self.pasted.blur,
-            *reading,
-        ]
-        page.on(previewed, self.preview, self.inputs, [self.view], self.message)
+def corpus_view(found: Preview, t: Words) -> Html:
+    if not (summary := found.summary):
+        return markup.NOTHING
+    facts = t(
+        "{characters:,} characters in {encoding}; documents: {documents:,}; tokens: {tokens:,} ({kind}); "
+        "vocabulary: {vocabulary:,}.",
+        characters=summary["characters"], encoding=summary["encoding"], documents=summary["documents"],
+        tokens=summary["tokens"], kind=in_words("tokens", summary["tokenizer"], t), vocabulary=summary["vocabulary"],
+    )  # fmt: skip
+    names = {"train": t("training"), "valid": explained("held-out", t("held-out"), t), "test": t("test")}
+    rates = summary["unknown_rate"]
+    splits = [[names[name], f"{size:,}", f"{rates[name]:.2%}"] for name, size in summary["splits"].items()]
 
-    def corpus_choices(self, owner: str) -> list[tuple[str, str]]:
-        uploads = [(item.title, item.id) for item in self.studio.shelf.visible_to(owner, "upload")]
-        named = [
-            (name if at_hand(name) else self.t("{name} (to download)", name=name), name) for name in NAMED
-        ]
-        return [(self.t("Paste my own text"), PASTED), *uploads, *named]
+    def row(label: str, entries: Iterable[Any]) -> list[object]:
+        tokens = (join([tag("code", visible(e["token"])[:20]), tag("small", f" {e['id']}")]) for e in entries)
+        return [tag("b", label), *tokens]
 
-    def list_corpora(self, form: Form, **chosen: Any) -> Updates:
-        choices = self.corpus_choices(form.owner)
-        uploads = [("—", ""), *choices[1 : -len(NAMED)]]
-        return {
-            self.corpus: gr.update(choices=choices, **chosen),
-            **{each: gr.update(choices=uploads) for each in self.files.values()},
-        }
-
-    def add_upload(self, form: Form) -> Updates:
-        files = self.page.uploaded(form[self.upload])
-        item = self.studio.corpora.add_upload(form.owner, files)
-        return self.list_corpora(form, value=item.id)
-
-    def delete_upload(self, form: Form) -> Updates:
-        if not form[self.corpus]:
-            return {}
-        self.studio.delete(form.owner, form[self.corpus])
-        return self.list_corpora(form, value=PASTED)
-
-    def new_recipe(self, form: Form) -> Updates:
-        recipe = RECIPES[form[self.recipe]]
-        return {
-            self.cells: list(recipe.get("cells", CELLS)),
-            self.seconds: "" if recipe else str(DEFAULT_SECONDS),
-        }
-
-    def request(self, form: Form) -> dict[str, Any]:
-        choices = {
-            "recipe": form[self.recipe],
-            "cells": form[self.cells] or [],
-            "seconds": form.text(self.seconds).strip(),
-        }
-        for name, field in self.fields.items():
-            value = form.text(field).strip()
-            choices[name] = value == "yes" if value and TRAINING_FIELDS[name].type is bool else value
-        corpus = form.text(self.corpus)
-        return {
-            "corpus": corpus,
-            "text": form.text(self.pasted) if corpus == PASTED else "",
-            "choices": {name: value for name, value in choices.items() if value != ""},
-            "start_from": form.text(self.start_from),
-            **{name: form.text(each) for name, each in self.files.items()},
-        }
-
-    def preview(self, form: Form) -> Updates:
-        """Read the corpus ahead of Start, and say what would happen."""
-        request, t = self.request(form), self.t
-        name = request["corpus"]
-        if (name in NAMED and not at_hand(name)) or (name == PASTED and not request["text"]):
-            return {self.message: "", self.view: ""}
-        earlier = (
-            self.studio.library.models(form.owner, request["start_from"]) if request["start_from"] else []
-        )
-        try:
-            corpus, plan = prepare(
-                self.studio.corpora.reader(form.owner, request), request["choices"], earlier
-            )
-        except AmbiguousColumn as error:
-            columns = (tag("button", column, data_column=column) for column in error.columns[:30])
-            return {
-                self.message: tag("div.chips", markup.problem(t("Which column holds the text?")), *columns)
-            }
-        remarks = []
-        if name not in (PASTED, *NAMED):
-            remarks.append(
-                t(
-                    "Read as {encoding}: “{preview}…”",
-                    encoding=corpus.encoding,
-                    preview=" ".join(corpus.preview.split())[:40],
-                )
-            )
-            remarks += map(t, corpus.notes[:2])
-        if plan.course.steps or plan.course.epochs:
-            remarks.append(
-                t(
-                    "The full run would take about {time}.",
-                    time=markup.duration(plan.estimated_seconds(corpus), t),
-                )
-            )
-            if form.owner != HOST:
-                remarks.append(
-                    t(
-                        "A visitor's run stops after {time}, and can be resumed.",
-                        time=markup.duration(limits.ALONE_SECONDS, t),
-                    )
-                )
-        return {
-            self.message: note(" ".join(remarks)) if remarks else "",
-            self.view: board.corpus_view(corpus.summary(), t),
-        }
+    counts: list[object] = [t("Count"), *(f"{entry['count']:,}" for entry in summary["top"])]
+    return tag(
+        "div.stack.summary",
+        tag("p", facts, " ", " ".join(map(t, found.notes))),
+        tag(
+            "div.row",
+            tag("pre.preview", summary["preview"]),
+            markup.table(["", t("Tokens"), t("Unknown")], splits),
+        ),
+        markup.table([], [row(t("Commonest, with ids"), summary["top"]), counts]),
+        markup.table([], [row(t("Input"), summary["inputs"]), row(t("Target"), summary["targets"])]),
+    )

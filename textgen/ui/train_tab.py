@@ -1,138 +1,359 @@
-"""The Train tab: start a race and watch it."""
+"""The Train tab: start a race, watch it, and compare it with others."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
-from typing import Any
+from itertools import count
 
-import gradio as gr
+from textgen import plots
+from textgen.data.named import NAMED, at_hand
+from textgen.messages import TextgenError
+from textgen.service.corpora import PASTED
+from textgen.service.identity import HOST
+from textgen.service.records import Preview, RunRow, RunView
+from textgen.settings import RECIPES
+from textgen.ui import board, controls, markup, runs_table, sets, train_form
+from textgen.ui.controls import button, field, only_if
+from textgen.ui.markup import Html, cell_name, join, note, tag
+from textgen.ui.terms import LABELS, explained, setting_label
+from textgen.ui.train_form import FILES, READS, setting_fields
+from textgen.ui.wiring import Effect, Form, Tab, action, slot, view
 
-from textgen.ui import board, figures
-from textgen.ui.markup import tag
-from textgen.ui.parts import Form, Page, Updates, panel, plot
-from textgen.ui.runs_panel import RunsPanel
-from textgen.ui.train_form import TrainForm
+_QUICKEST, _IDLE = 0.25, 2.0  # seconds between redraws
+_REDRAWS_A_SECOND = 30  # over all who watch
+_watching: dict[str, float] = {}  # when each visitor last looked at a live run
 
 
-class TrainTab:
-    def __init__(self, page: Page) -> None:
-        self.page, t = page, page.t
-        self.studio, self.t = page.studio, t
-        with gr.Row(equal_height=True):
-            self.asked = TrainForm(page)
-            self.start_button = gr.Button(
-                t("Start"), variant="primary", scale=1, min_width=110, elem_id="start"
-            )
-            self.stop_button = gr.Button(t("Stop"), interactive=False, scale=1, min_width=110, elem_id="stop")
-        self.asked.add_text()
-        self.message = self.asked.message
-        with gr.Row(equal_height=True):
-            with gr.Column(scale=5):
-                self.status = panel(
-                    tag("div.status", t("Press Start: the cells will race on the same batches.")),
-                    elem_id="status",
-                )
-            self.use_button = gr.Button(
-                t("Use these models"), interactive=False, size="md", scale=1, min_width=200, elem_id="use"
-            )
-        with gr.Row():
-            with gr.Column(scale=3):
-                self.plot = plot(400, figures.race({}, {}, "", t), elem_id="loss-plot")
-            with gr.Column(scale=2):
-                self.cards = panel(elem_id="train-cards")
-        self.notes = panel(elem_id="train-notes")
+class TrainTab(Tab):
+    name = "train"
+    resets = {
+        "corpus": (
+            "setting.column",
+            "setting.encoding",
+            "setting.lines",
+            "setting.running_text",
+            "start_from",
+            *FILES,
+        ),
+        "recipe": ("cells", "setting.seconds"),
+    }
 
-        self.asked.add_folds()
-        with gr.Accordion(t("Gradient norm, rate and epochs"), open=False):
-            self.norms, self.epochs = plot(320, elem_id="norm-plot"), panel(elem_id="epochs")
-        self.runs = RunsPanel(page)
+    def title(self) -> str:
+        return self.t("Train")
 
-    def wire(self, loaded: Any, opened: Any) -> None:
-        page, runs = self.page, self.runs
-        shown = [
-            self.status,
-            self.plot,
-            self.cards,
-            self.notes,
-            self.norms,
-            self.epochs,
-            self.start_button,
-            self.stop_button,
-            self.use_button,
-            runs.links,
-            runs.menu,
-            *page.model_menus,
-        ]
-        self.asked.wire(loaded, opened)
-        page.on(
-            [self.start_button.click],
-            self.start,
-            self.asked.inputs,
-            [runs.menu, runs.asked],
-            self.message,
-            trigger_mode="once",
-        )
-        page.on([self.stop_button.click], self.stop, [runs.menu], [self.status], self.message)
-        page.on(
-            [runs.shown.change],
-            self.watch,
-            [runs.menu, runs.shown],
-            shown,
-            self.message,
-            trigger_mode="multiple",
-        )
-        page.on([self.use_button.click], self.use, [runs.menu], [page.tabs, *page.model_menus], self.message)
-        runs.wire(loaded, opened, self.message)
+    def about(self) -> str:
+        return self.t("The cells learn from the same text, batch by batch, while you watch their loss fall.")
 
-    def start(self, form: Form) -> Updates:
-        item = self.studio.start_run(form.owner, self.asked.request(form))
-        return {**self.runs.show(form.owner, item.id), self.message: ""}
-
-    def stop(self, form: Form) -> Updates:
-        self.studio.stop_run(form.owner, form[self.runs.menu])
-        return {}
-
-    def use(self, form: Form) -> Updates:
-        self.studio.library.models(form.owner, form[self.runs.menu])
-        return {
-            **self.page.refreshed_menus(form.owner, form[self.runs.menu]),
-            self.page.tabs: gr.Tabs(selected="generate"),
+    def defaults(self) -> dict[str, object]:
+        start = {
+            "corpus": train_form.opening_corpus(self.t),
+            "recipe": "fast",
+            "mode": "race",
+            "axis": "tokens",
         }
+        return start | dict.fromkeys([*FILES, "start_from"], "") | {"shipped": False}
 
-    async def watch(self, form: Form) -> AsyncIterator[Updates]:
-        """Redraw a run until it ends, or until this browser tab turns to another."""
-        studio, t = self.studio, self.t
-        sent: Updates = {}
-        if not form[self.runs.menu]:
-            return
-        item = studio.shelf.get(form.owner, form[self.runs.menu])
-        with self.runs.watching(form) as superseded:
-            while not superseded():
-                studio.shelf.get(form.owner, item.id)  # it may have been withdrawn
-                job = studio.runs.get(item.id)
-                active, own = bool(job and not job.done.is_set()), item.owner == form.owner
-                lanes = await asyncio.to_thread(board.lanes, studio, item)
-                histories = {cell: lane.history for cell, lane in lanes.items()}
-                ready = not active or bool(job and job.phase == "evaluating")
-                waiting = bool(active and job and job.started is None)
-                updates = {
-                    self.status: board.status(studio, item, lanes, t),
-                    self.cards: board.cards(lanes, t),
-                    self.notes: board.notes(studio, item, lanes, t),
-                    self.epochs: board.epochs(lanes, t),
-                    self.start_button: gr.update(interactive=not (active and own)),
-                    self.stop_button: gr.update(
-                        interactive=active and own, value=t("Cancel") if waiting else t("Stop")
-                    ),
-                    self.use_button: gr.update(interactive=ready and bool(studio.library.cells(item))),
-                    self.runs.links: self.runs.download_links(item) if ready else "",
-                }
-                changed = {each: value for each, value in updates.items() if sent.get(each) != value}
-                sent = {
-                    each: dict(value) if isinstance(value, dict) else value for each, value in updates.items()
-                }
-                changed[self.plot] = figures.race(histories, item.baselines, item.id, t)
-                changed[self.norms] = figures.optimisation(histories, item.id, t)
-                yield changed if active else changed | self.page.refreshed_menus(form.owner)
-                if not active:
-                    return
-                await asyncio.sleep(self.runs.pause(early=bool(job and 0 < job.elapsed() < 1.5)))
+    def layout(self) -> Html:
+        t = self.t
+        cells = tag(
+            "div.row.cells", *(controls.tick("cells", cell_name(c), c) for c in self.studio.cell_names)
+        )
+        top = tag(
+            "div.bar",
+            slot("corpora", style="menu"),
+            controls.upload(t("Upload"), "add_upload", several=True),
+            tag("div.field.grows", tag("span.label", explained("cells", t("Cells"), t)), cells),
+            field(t("Seconds"), controls.line("setting.seconds", inputmode="decimal"), "narrow"),
+            button(t("Start"), "primary", id="start", do="start"),
+        )
+        pasted = controls.box("pasted", rows=2, placeholder=t("Paste your text here"), aria_label=t("Text"))
+        modes = {"race": t("Race"), "settings": t("Settings"), "corpus": t("Corpus"), "runs": t("Runs")}
+        recipe = field(
+            setting_label("recipe", t), controls.menu("recipe", zip(RECIPES, RECIPES, strict=True))
+        )
+        further = sets.model_menu(self, "start_from", t("Train existing models further"), True, "—")
+        settings = join([
+            tag("div.grid.taught", recipe, *setting_fields(train_form.TAUGHT, t)),
+            note(t("Grey values are chosen for this corpus, recipe and time. Type over one to change it.")),
+            controls.fold(t("More settings"), tag("div.grid", further, *setting_fields(train_form.FURTHER, t))),
+        ])  # fmt: skip
+        reading = tag("div.grid", *setting_fields(train_form.READING, t))
+        return join([
+            top,
+            only_if("corpus", [PASTED], pasted),
+            tag("div.row.second", slot("outlook"), controls.changed(), controls.switch("mode", modes.items())),
+            slot("others", style="menu"),
+            only_if("mode", ["race"], slot("race", style="main")),
+            only_if("mode", ["settings"], settings, style="tucked"),
+            only_if("mode", ["corpus"], slot("corpus"), controls.fold(t("How the text is read"), reading, slot("files"))),
+            only_if("mode", ["runs"], slot("runs", style="main")),
+        ])  # fmt: skip
+
+    # Before Start
+
+    @view("corpus", live=True)
+    def corpora(self, form: Form) -> Effect:
+        t, uploads = self.t, [(each.id, each.name) for each in self.studio.uploads(form.owner)]
+        named = [(name, name if at_hand(name) else t("{name} (to download)", name=name)) for name in NAMED]
+        options = [(PASTED, t("Paste my own text")), *uploads, *named]
+        effect = Effect(html=field(explained("corpus", t("Corpus"), t), controls.menu("corpus", options)))
+        return effect if form.text("corpus") in dict(options) else effect | {"set": {"corpus": None}}
+
+    @view("corpus", live=True)
+    def files(self, form: Form) -> Html:
+        t, options = self.t, [("", "—"), *((each.id, each.name) for each in self.studio.uploads(form.owner))]
+        return tag(
+            "div.grid", *(field(t(label), controls.menu(name, options)) for name, label in FILES.items())
+        )
+
+    @view(*READS)
+    async def outlook(self, form: Form) -> AsyncIterator[Effect]:
+        """Read the corpus ahead of Start, and show every value that the run would use."""
+        t, names = self.t, self.studio.cell_names
+        request, found = train_form.request_of(form, names), Preview()
+        if request.corpus != PASTED or request.text:
+            reading = asyncio.ensure_future(asyncio.to_thread(self.studio.preview, form.owner, request))
+            if not (await asyncio.wait([reading], timeout=0.3))[0]:
+                yield Effect(
+                    html=note(t("Reading the corpus…")), automatic=train_form.automatic(request, found, names)
+                )
+            found = await reading
+        yield Effect(
+            html=train_form.outlook(request, found, t), automatic=train_form.automatic(request, found, names)
+        )
+
+    @view(*READS)
+    def corpus(self, form: Form) -> Html:
+        t, request = self.t, train_form.request_of(form, self.studio.cell_names)
+        parts = [train_form.corpus_view(self.studio.preview(form.owner, request), t)]
+        for upload in self.studio.uploads(form.owner):
+            if upload.id == request.corpus and upload.needed_by:
+                runs = ", ".join(upload.needed_by)
+                parts.append(
+                    note(
+                        t(
+                            "This upload cannot be deleted while these runs need it to resume: {runs}.",
+                            runs=runs,
+                        )
+                    )
+                )
+            elif upload.id == request.corpus:
+                sure = t("Delete “{name}” for good?", name=upload.name)
+                delete = button(
+                    t("Delete this upload"), "small", do="delete", given={"id": upload.id}, confirm=sure
+                )
+                parts.append(tag("div.chips", delete))
+        return tag("div.stack", *parts)
+
+    @action()
+    def add_upload(self, form: Form) -> Effect:
+        return Effect(set={"corpus": self.studio.add_upload(form.owner, form.files())})
+
+    @action(*READS)
+    def start(self, form: Form) -> Effect:
+        request = train_form.request_of(form, self.studio.cell_names)
+        title, taken = (
+            self.studio.corpora.title(form.owner, request),
+            {r.name for r in self.studio.rows(form.owner)},
+        )
+        name = next(name for n in count(1) if (name := f"{title[:60]} {n}") not in taken)
+        return self.showing(self.studio.start_run(form.owner, request, name))
+
+    def showing(self, run: str) -> Effect:
+        return Effect(set={"run": run, "mode": "race", "ticked": None}, ask=["race", "others"])
+
+    # One run
+
+    @view("run", live=True)
+    def others(self, form: Form) -> Effect:
+        """The runs that a visitor should not lose sight of: their own that are going, and the published."""
+        t, rows = self.t, self.studio.rows(form.owner)
+        rows.sort(key=lambda row: (not row.active, not row.own))
+        if form.text("run") not in (*(row.id for row in rows), *self.studio.library.shipped_sets):
+            if rows or form["run"]:
+                return Effect(html=Html(), set={"run": rows[0].id if rows else None}, again=_IDLE)
+        chips = []
+        for row in (row for row in rows if row.id != form["run"]):
+            show = {"run": row.id, "mode": "race"}
+            if row.own and row.active:
+                label = (
+                    t("Waiting: {name}", name=row.name)
+                    if row.phase == "waiting"
+                    else t("Going: {name}", name=row.name)
+                )
+                chips.append(button(label, "chip chosen", set=show))
+            elif row.published and not row.own:
+                chips.append(
+                    button("📣 " + t("Watch the host's run: {name}", name=row.name), "chip chosen", set=show)
+                )
+        return Effect(html=tag("div.chips", *chips) if chips else Html(), again=_IDLE)
+
+    @view("run", "axis", live=True)
+    def race(self, form: Form) -> Effect:
+        t = self.t
+        if not form["run"]:
+            hint = tag("div.row.status", t("Press Start: the cells will race on the same batches."))
+            waiting = (board.empty_card(cell, t) for cell in self.studio.cell_names)
+            return Effect(html=join([hint, self.track(plots.losses([], say=t), tag("div.cards", *waiting))]))
+        run = self.studio.view(form.owner, form["run"])
+        figure = plots.losses([board.curves_of(run, t)], _axis(form), say=t)
+        details = controls.fold(
+            t("Details: downloads, settings, gradients"),
+            slot("details", id=run.row.id, active=run.row.active),
+        )
+        under = tag("div.row.under", self.plot_tools(), board.notes(run, t))
+        parts = [
+            board.headline(run, t),
+            self.track(figure, board.cards(run, t)),
+            under,
+            details if run.cells else "",
+        ]
+        return Effect(html=join(parts), again=_pause(form.owner) if run.row.active else 0)
+
+    def track(self, figure: plots.Figure, cards: Html) -> Html:
+        return tag("div.track", markup.plot(figure), cards)
+
+    def plot_tools(self) -> Html:
+        axis = controls.switch(
+            "axis", [("tokens", self.t("Tokens seen")), ("seconds", self.t("Compute seconds"))]
+        )
+        return tag(
+            "div.chips", axis, tag("button.button.small", "PNG", type="button", data_picture="curves.png")
+        )
+
+    @view()
+    def details(self, form: Form) -> Effect:
+        run = self.studio.view(form.owner, form["id"])
+        return Effect(html=board.details(run, self.t), again=_IDLE if run.row.active else 0)
+
+    @action()
+    def stop(self, form: Form) -> Effect:
+        self.studio.stop_run(form.owner, form["id"])
+        return Effect(ask=["race", "runs", "others"])
+
+    @action()
+    def resume(self, form: Form) -> Effect:
+        return self.showing(self.studio.resume_run(form.owner, form["id"]))
+
+    @action()
+    def again(self, form: Form) -> Effect:
+        t, request = self.t, self.studio.view(form.owner, form["id"]).request
+        if request is None:
+            raise TextgenError("There is no such run or file of yours. It may have expired; choose another.")
+        effect = Effect(set=train_form.fields_of(request) | {"mode": "settings"})
+        known = (*train_form.ON_THE_PAGE, "recipe", "cells")
+        if lost := [t.label(LABELS.get(name, name)) for name in request.choices if name not in known]:
+            effect["message"] = t(
+                "These settings are not on the page, and are left out: {names}.", names=", ".join(lost)
+            )
+        return effect
+
+    @action()
+    async def use(self, form: Form) -> Effect:
+        await self.studio.models(form.owner, form["id"])
+        return Effect(tab="generate", everywhere={"models": form["id"]})
+
+    @action()
+    async def score_test(self, form: Form) -> AsyncIterator[Effect]:
+        async for state in self.studio.score_test(form.owner, form["id"]):
+            yield controls.waiting(state, self.t("Scoring…"), self.t)
+        yield Effect(ask=["details"])
+
+    # Several runs
+
+    @view("ticked", "shipped", "axis", live=True)
+    def runs(self, form: Form) -> Effect:
+        t, is_host = self.t, form.owner == HOST
+        rows = self.studio.rows(form.owner, shipped=bool(form["shipped"]))
+        ticked = _ticked(form, rows)
+        compared, given = ticked[: runs_table.MOST_TICKED], {"ids": [row.id for row in ticked]}
+        tools = [
+            controls.upload(t("Import models"), "add_import", several=True, style="small"),
+            controls.tick("shipped", t("Show the shipped models")),
+        ]
+        parts = [runs_table.table(rows, compared, t, is_host), runs_table.legend(compared, t)]
+        if not rows:
+            parts = [note(t("Your runs will be listed here, to compare."))]
+        if compared:
+            parts.append(
+                markup.plot(runs_table.overlay(self.views(form.owner, given["ids"]), _axis(form), t))
+            )
+            saving = (
+                button("CSV", "small", do="save_curves", given=given),
+                button(t("Add to report"), "small", do="report", given=given),
+            )
+            tools.insert(0, tag("div.chips.grows", self.plot_tools(), *saving))
+        parts.append(tag("div.row", *tools))
+        if len(ticked) > len(compared):
+            parts.append(note(t("The first {count} ticked runs are compared.", count=len(compared))))
+        expiry = t(
+            "When the server's disk is full, old runs and uploads expire: download what you want to keep."
+        )
+        parts.append(runs_table.jobs(self.studio.jobs(form.owner), t) if is_host else note(expiry))
+        automatic = {"ticked": given["ids"], **{f"name.{row.id}": row.name for row in rows}}
+        busy = is_host or any(row.active for row in rows)
+        return Effect(html=tag("div.stack", *parts), automatic=automatic, again=_IDLE if busy else 0)
+
+    def views(self, owner: str, ids: list[str]) -> list[RunView]:
+        return [self.studio.view(owner, run) for run in ids[: runs_table.MOST_TICKED]]
+
+    @action()
+    def report(self, form: Form) -> Effect:
+        runs = self.views(form.owner, form.texts("ids"))
+        return Effect(keep=runs_table.entry(runs, self.t) if len(runs) > 1 else board.entry(runs[0], self.t))
+
+    @action()
+    def save_curves(self, form: Form) -> Effect:
+        return Effect(
+            save=("curves.csv", runs_table.curves_csv(self.views(form.owner, form.texts("ids")), self.t))
+        )
+
+    @action("name")
+    def rename(self, form: Form) -> Effect:
+        names = form.family("name")
+        for row in self.studio.rows(form.owner):
+            if row.id in names:
+                self.studio.rename(form.owner, row.id, str(names[row.id]))
+        shown = {f"name.{run}": name for run, name in names.items()}
+        return Effect(automatic=shown, set=dict.fromkeys(shown), ask=["runs", "race"])
+
+    @action("run", "corpus")
+    def delete(self, form: Form) -> Effect:
+        self.studio.delete(form.owner, form["id"])
+        gone = {name: None for name in ("run", "corpus") if form[name] == form["id"]}
+        return Effect(set=gone, ask=["runs", "others", "corpora", "files", "corpus", "menu of start_from"])
+
+    @action()
+    def add_import(self, form: Form) -> Effect:
+        return self.showing(self.studio.add_import(form.owner, form.files()))
+
+    @action()
+    def publish(self, form: Form) -> Effect:
+        self.studio.publish(form.owner, form["id"], bool(form["published"]))
+        return Effect(ask=["runs", "race"])
+
+    @action()
+    def stop_job(self, form: Form) -> Effect:
+        self.studio.stop_job(form.owner, form["id"])
+        return Effect(ask=["runs"])
+
+
+def _axis(form: Form) -> plots.Axis:
+    return "seconds" if form["axis"] == "seconds" else "tokens"
+
+
+def _ticked(form: Form, rows: list[RunRow]) -> list[RunRow]:
+    """Until the user ticks some, the two newest."""
+    trained = [row for row in rows if row.cells]
+    return (
+        trained[:2] if form["ticked"] is None else [row for row in trained if row.id in form.texts("ticked")]
+    )
+
+
+def _pause(owner: str) -> float:
+    """Seconds until the next redraw: longer when many are watching."""
+    now = _watching[owner] = time.monotonic()
+    for other, seen in list(_watching.items()):
+        if now - seen > 10:
+            _watching.pop(other, None)
+    return max(_QUICKEST, len(_watching) / _REDRAWS_A_SECOND)

@@ -1,0 +1,78 @@
+"""Lay out a generated text: documents apart, verse a line to a line, a list as a list."""
+
+import itertools
+from collections.abc import Sequence
+
+from textgen.data.vocabulary import EOS
+from textgen.inference import texts
+from textgen.inference.sampling import Generation
+from textgen.models.checkpoint import Model
+from textgen.ui.markup import Html, join, tag
+from textgen.ui.words import Words
+
+Letter = tuple[str, str]  # a character, and the class that styles it
+
+
+def laid_out(
+    model: Model,
+    prompt: str,
+    text: Generation,
+    t: Words,
+    copied: Sequence[bool] = (),
+    new: Sequence[bool] = (),
+) -> Html:
+    """`copied` marks tokens that come from the corpus; `new` marks a list's entries that do not."""
+    documents = _documents(prompt, text, copied)
+    if texts.is_list(model):
+        badges = itertools.chain(new, itertools.repeat(False))
+        badge = tag("small.new", t("new"))
+        entries = (tag("li", _spans(each), badge if next(badges) else "") for each in documents)
+        return tag("ul.entries", *entries)
+    return join(_paragraph(model, each) for each in documents)
+
+
+def entries(prompt: str, text: Generation) -> list[str]:
+    """The documents as they are shown. The first begins with the prompt."""
+    return [_plain(letters).strip() for letters in _documents(prompt, text, ())]
+
+
+def _documents(prompt: str, text: Generation, copied: Sequence[bool]) -> list[list[Letter]]:
+    documents = [[(character, "prompt") for character in prompt]]
+    marks = itertools.chain(copied, itertools.repeat(False))
+    for token, piece, is_copy in zip(text.ids, text.pieces, marks, strict=False):
+        if token == EOS:
+            documents.append([])
+        else:
+            documents[-1] += [(character, "written copied" if is_copy else "written") for character in piece]
+    return [letters for letters in documents if _plain(letters).strip()]
+
+
+def _paragraph(model: Model, letters: list[Letter]) -> Html:
+    plain = _plain(letters)
+    if not _is_verse(plain):
+        return tag("p.document", _spans(letters))
+    lines, start, drawn = texts.verse_lines(plain), 0, []
+    for line, rhymes in zip(lines, texts.rhyme_marks(model, lines), strict=True):
+        start = plain.index(line, start)
+        own = letters[start : start + len(line)]
+        if rhymes:
+            last = max(i for i, character in enumerate(line) if character.isalpha())
+            own[last] = own[last][0], own[last][1] + " rhyme"
+        drawn.append(tag("span.line", _spans(own)))
+        start += len(line)
+    return tag("p.document.verse", *drawn)
+
+
+def _is_verse(plain: str) -> bool:
+    """Classical Chinese verse has lines of four to seven characters, each closed by a mark."""
+    *closed, _ = texts.verse_lines(plain) or [""]
+    return bool(closed) and all(5 <= len(line) <= 8 and not line.isascii() for line in closed[:2])
+
+
+def _plain(letters: list[Letter]) -> str:
+    return "".join(character for character, _ in letters)
+
+
+def _spans(letters: list[Letter]) -> Html:
+    runs = itertools.groupby(letters, lambda letter: letter[1])
+    return join(tag("span." + style.replace(" ", "."), _plain(list(run))) for style, run in runs)
