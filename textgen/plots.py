@@ -5,17 +5,11 @@ A figure is built as a plain dict, which is quick; `plot` turns it into plotly's
 
 import html
 import itertools
-import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from textgen.messages import Message, TextgenError
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
+from textgen.messages import Message
 
 Figure = dict[str, Any]
 History = Mapping[str, Mapping[str, Sequence[Any]]]  # curve -> column -> values

@@ -17,8 +17,13 @@ def launch(playwright, *flags):
     return playwright.chromium.launch(executable_path=find_chromium(), args=[*quiet, *flags])
 
 
-def open_page(browser, url, faults=None, locale="en-GB"):
-    page = browser.new_context(viewport={"width": 1366, "height": 650}, locale=locale).new_page()
+PROJECTOR = {"viewport": {"width": 1366, "height": 650}}
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
+
+
+def open_page(browser, url, faults=None, context=None, **options):
+    """A new visitor's page, or another browser tab in an earlier visitor's `context`."""
+    page = (context or browser.new_context(**{"locale": "en-GB", **PROJECTOR, **options})).new_page()
     page.set_default_timeout(40_000)
     if faults is not None:
         ours = ("http://127.0.0.1", "blob:", "data:")
@@ -33,34 +38,68 @@ def ready(page):
     return page
 
 
+def settled(page):
+    """Wait until every view in sight has been drawn."""
+    busy = "[...document.querySelectorAll('.view[aria-busy=true]')].some((view) => view.offsetParent)"
+    page.wait_for_function(f"Object.keys(textgen.tabs).length && !{busy}", polling=20)
+    return page
+
+
 def tab(page, name):
     page.get_by_role("tab", name=name).click()
-    page.wait_for_timeout(200)  # for a moment after a tab is first drawn, Gradio resets its fields
+    page.wait_for_function("document.getElementById(textgen.current).offsetParent && "
+                           "textgen.tabButton(textgen.current).ariaSelected === 'true'")  # fmt: skip
 
 
 def unfold(page, name):
-    page.locator("button.label-wrap:visible", has_text=name).click()
+    page.locator("summary:visible", has_text=name).click(position={"x": 4, "y": 12})
+
+
+def view(page, name):
+    return page.locator(f'[data-view="{name}"]:visible')
 
 
 def box(page, name):
-    return page.locator(f"#{name} textarea, #{name} input").first
+    """The control of the field of this name, on the open tab."""
+    return page.locator(f'[name="{name}"]:not([type=range]):visible').first
 
 
-def choose(page, name, option):
-    box(page, name).click()
-    page.get_by_role("option", name=option).first.click()
+def enter(page, name, text):
+    box(page, name).fill(str(text))
+    box(page, name).blur()
 
 
-def upload(page, button, *files):
-    with page.expect_file_chooser() as chooser:
-        page.click(f"#{button}")
-    chooser.value.set_files(files)
+def choose(page, name, label):
+    """Choose the first option of a menu, or of a switch, whose label has this text."""
+    if box(page, name).get_attribute("type") == "radio":
+        page.locator(f'label:has([name="{name}"]):visible', has_text=label).click()
+    else:
+        value = box(page, name).locator("option", has_text=label).first.get_attribute("value")
+        box(page, name).select_option(value)
+
+
+def press(within, label):
+    within.locator(".button:visible", has_text=label).first.click()
+
+
+def upload(page, label, *files):
+    page.locator("label.button:visible", has_text=label).locator("input").set_input_files(files)
+
+
+def file(name, content):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+
+
+def saved(page, within, label):
+    """Press a button, and return the path of the file that it saves."""
+    with page.expect_download() as download:
+        press(within, label)
+    return download.value.path()
 
 
 def points(page, more_than=0):
     """Wait until the loss plot has more than so many points, and count them."""
-    count = (
-        "(document.querySelector('#loss-plot .plot')?.data ?? []).reduce((n, trace) => n + trace.x.length, 0)"
-    )
+    traces = "document.querySelector('.track .plot')?.data ?? []"
+    count = f"({traces}).flatMap((trace) => trace.x).filter((x) => x !== null).length"
     page.wait_for_function(f"{count} > {more_than}", polling=20)
     return page.evaluate(count)

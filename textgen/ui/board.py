@@ -152,7 +152,8 @@ def results_table(run: RunView, t: Words) -> Html:
 
     rows = [
         [
-            cell_name(cell), f"{each.sizes.total:,}", f"{each.sizes.recurrent:,}", f"{each.result['tokens_seen']:,}",
+            cell_name(cell), f"{each.sizes.total:,}", f"{each.sizes.recurrent:,}",
+            f"{each.result['tokens_seen']:,}",
             shown(*held_out_loss(each.result)), shown(each.result["test_loss"]),
             t("diverged") if each.result["diverged"] else "",
         ]

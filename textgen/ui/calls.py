@@ -40,12 +40,12 @@ class Calls:
         self.studio, self.tabs, self.uploads = studio, tabs, uploads  # tabs by language and name
         self._going: dict[str, _Call] = {}
 
-    async def start(self, request: Any) -> Reply:
+    async def start(self, request: Any) -> Reply | None:
         try:
             tab = self.tabs[request["language"], request["tab"]]
             method, values = tab.methods[request["method"]], {**tab.defaults(), **request["values"]}
         except (KeyError, TypeError):
-            return {"problem": "The page is older than the server. Reload it."}
+            return None
         key, call = secrets.token_hex(16), _Call()
         call.task = asyncio.create_task(self._run(call, tab, method, request.get("token"), values))
         self._going[key] = call

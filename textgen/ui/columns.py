@@ -13,6 +13,8 @@ from textgen.ui.terms import EXPLAINED, LABELS, explained
 from textgen.ui.wiring import Entry, Form
 from textgen.ui.words import Words
 
+_ALPHABET = 500  # a larger vocabulary of characters is taken for Chinese, where each says more
+
 
 @dataclass(frozen=True)
 class Column:
@@ -32,7 +34,8 @@ async def chosen(studio: Studio, form: Form, t: Words) -> list[Column]:
             models[place] = others[min(place, len(others) - 1)]
     names = {sets.set_of(model) for model in models.values()}
     titles = {name: await asyncio.to_thread(sets.title_of, studio, form.owner, name, t) for name in names}
-    shared = Sampling.pick({"seed": form.integer("draw")} | form.family("sampling"))
+    given = form.family("sampling")
+    shared = Sampling.pick(given)
     seed = shared.seed if shared.seed >= 0 else form.integer("draw")
     found = []
     for place, model in sorted(models.items()):
@@ -40,8 +43,17 @@ async def chosen(studio: Studio, form: Form, t: Words) -> list[Column]:
         typed = form.text(slider).strip() or form.text("temperature").strip() or str(Sampling.temperature)
         # Columns that shared their random numbers would often start alike.
         settings = replace(shared, seed=seed + place, temperature=typed)  # type: ignore[arg-type]
+        if "length" not in given:
+            settings = replace(settings, length=length_for(model))
         found.append(Column(model, settings, titles[sets.set_of(model)], len(names) > 1, slider))
     return found
+
+
+def length_for(model: Model) -> int:
+    """About as many tokens as fill a card."""
+    if model.tokenizer.kind != "char":
+        return 60
+    return 200 if len(model.vocabulary) < _ALPHABET else 36
 
 
 def card(column: Column, body: Html, t: Words, footer: Html = NOTHING, slider: bool = True) -> Html:

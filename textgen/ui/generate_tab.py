@@ -12,7 +12,6 @@ from textgen.data.tokenizer import visible
 from textgen.inference import sampling, texts
 from textgen.inference.beam import Beam, result_lines
 from textgen.messages import Message, TextgenError
-from textgen.models.checkpoint import Model
 from textgen.service import limits
 from textgen.service.records import Waiting
 from textgen.service.workers import is_quick
@@ -49,7 +48,7 @@ class GenerateTab(Tab):
             "copies": False,
             "draw": 0,  # the seed, unless one is given; Generate rolls a new one
             "temperature": str(Sampling.temperature),
-            **{f"sampling.{name}": f"{getattr(Sampling, name):g}" for name in ("length", "top_k", "top_p")},
+            **{f"sampling.{name}": f"{getattr(Sampling, name):g}" for name in ("top_k", "top_p")},
             **{f"search.{name}": str(getattr(Search, name)) for name in ("width", "length")},
             "search.normalise": False,
             **{f"column.{place}": "" for place in range(3)},
@@ -106,7 +105,10 @@ class GenerateTab(Tab):
             hint = "".join(sets.written(form.text("models"), "acrostics")[:1])
             acrostic = line("acrostic", placeholder=hint and t("such as {text}", text=hint))
             chips.append(field(explained("acrostic", t("Acrostic"), t), acrostic, "inline wide"))
-        automatic = {"prompt": sets.own_or_example(form, "prompt", prompts)}
+        automatic = {
+            "prompt": sets.own_or_example(form, "prompt", prompts),
+            "sampling.length": columns.length_for(models[0]),
+        }
         return Effect(html=tag("div.chips", *chips), automatic=automatic)
 
     @action("models")
@@ -218,17 +220,17 @@ class GenerateTab(Tab):
                 first = t("{name}: this is the first of {count} prompts; the result file has them all.",
                           name=files[0][0], count=len(prompts))  # fmt: skip
                 about = note(first, " ", button(t("Use the typed prompt"), "link", set={"prompts": None}))
-            yield Effect(html=join([cards, about]))
+            yield Effect(html=join([cards, tag("div.row.under", about)]))
 
     def beam_card(self, column: Column, prompts: list[str], found: list[list[Beam]]) -> Html:
-        t, start = self.t, tag("span.prompt", "…" * (len(prompts[0]) > 40) + prompts[0][-40:])
+        t, start = self.t, tag("span.prompt", "…" * (len(prompts[0]) > 40) + prompts[0][-40:] + "…")
         rows = (
             [
                 f"{beam.log_probability:.4f}",
-                join([start, beam.text, tag("small", t(" (cut off)") * (not beam.finished))]),
+                join([beam.text, tag("small", t(" (cut off)") * (not beam.finished))]),
             ]
             for beam in found[0]
         )
         file = "".join(map(result_lines, range(len(prompts)), prompts, found))
         save = button(t("Save the result file"), "small", save=(f"beams-{column.model.cell}.txt", file))
-        return columns.card(column, markup.table([], rows), t, save, slider=False)
+        return columns.card(column, markup.table(["ln p", start], rows), t, save, slider=False)

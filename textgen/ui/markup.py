@@ -20,7 +20,7 @@ def join(parts: Iterable[object]) -> Html:
     return Html("".join(part if isinstance(part, Html) else html.escape(str(part)) for part in parts))
 
 
-def tag(name: str, *children: object, **attributes: object) -> Html:
+def tag(name: str, /, *children: object, **attributes: object) -> Html:
     """`tag("p.note", "text", data_id=3)` is `<p class="note" data-id="3">text</p>`.
 
     An attribute that is None or False is left out.

@@ -1,6 +1,7 @@
 """Assemble the page: a Gradio app with one custom component for each tab, in both languages."""
 
 from pathlib import Path
+from typing import Any
 
 import gradio as gr
 
@@ -34,6 +35,10 @@ def build(studio: Studio, uploads: Path) -> gr.Blocks:
         plots.colour_of(cell)
     words = {language: Words(language) for language in LANGUAGES}
     tabs = {(language, kind.name): kind(studio, t) for language, t in words.items() for kind in TABS}
+    frames = {
+        language: _frame(t) | {"tabs": [_described(tabs[language, kind.name]) for kind in TABS]}
+        for language, t in words.items()
+    }
     calls = Calls(studio, tabs, uploads)
 
     # Gradio wants plain functions here.
@@ -52,14 +57,12 @@ def build(studio: Studio, uploads: Path) -> gr.Blocks:
     with gr.Blocks(
         title="textgen", analytics_enabled=False, fill_width=True, delete_cache=(300, 600)
     ) as page:
-        frames = {language: _frame(t) for language, t in words.items()}
-        _component("frame", frames, elem_id="frame", server_functions=[start, collect, stop])
+        on_load = "textgen.frame(element, JSON.parse(JSON.stringify(props.value)), server, upload)"
+        _component(on_load, value=frames, elem_id="frame", server_functions=[start, collect, stop])
         with gr.Tabs(elem_id="tabs"):
             for kind in TABS:
-                both = {language: _described(tabs[language, kind.name]) for language in LANGUAGES}
-                with gr.Tab(tabs["en", kind.name].title(), id=kind.name, render_children=True) as each:
-                    _component("mount", both, elem_id=kind.name)
-                each.select(None, js=f"() => textgen.opened('{kind.name}')")
+                with gr.Tab(tabs["en", kind.name].title(), id=kind.name):
+                    _component(f"textgen.mount(element, '{kind.name}')")
         # The secret is public. It is fixed only so that the token outlives a restart.
         token = gr.BrowserState("", storage_key="textgen", secret="textgen")
         page.load(
@@ -70,9 +73,8 @@ def build(studio: Studio, uploads: Path) -> gr.Blocks:
     return page.queue(api_open=False, default_concurrency_limit=None, max_size=2000)
 
 
-def _component(script: str, by_language: object, **options: object) -> gr.HTML:
-    on_load = f"textgen.{script}(element, JSON.parse(JSON.stringify(props.value)), server, upload)"
-    return gr.HTML(by_language, html_template="", js_on_load=on_load, apply_default_css=False, **options)
+def _component(on_load: str, **options: Any) -> gr.HTML:
+    return gr.HTML(html_template="", js_on_load=on_load, apply_default_css=False, **options)
 
 
 def _described(tab: Tab) -> dict[str, object]:

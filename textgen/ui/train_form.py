@@ -23,7 +23,8 @@ FURTHER = (
     "tie", "orthogonal", "epoch_reports", "epoch_checkpoints",
 )  # fmt: skip
 READING = (
-    "column", "encoding", "vocab_size", "min_count", "min_document", "lines", "running_text", "lower", "clean",
+    "column", "encoding", "vocab_size", "min_count", "min_document", "lines", "running_text",
+    "lower", "clean",
 )  # fmt: skip
 ON_THE_PAGE = (*TAUGHT, *FURTHER, *READING, "seconds")
 FILES = {
@@ -33,12 +34,22 @@ FILES = {
 }
 READS = ("corpus", "pasted", "cells", "recipe", "start_from", "setting", *FILES)
 _OPTIONS = {
-    "char": Message("characters"), "word": Message("words"), "subword": Message("pieces of words"),
-    "whitespace": Message("split at spaces"), "soap": "SOAP", "adam": "Adam", "sgd": "SGD",
-    "decay": Message("falls to zero"), "constant": Message("constant"), "plateau": Message("halves on a plateau"),
-    "carried": Message("state carried over"), "shuffled": Message("shuffled"), "unshuffled": Message("in order"),
-    "all": Message("every position"), "last": Message("the last position"),
-}  # fmt: skip
+    "char": Message("characters"),
+    "word": Message("words"),
+    "subword": Message("pieces of words"),
+    "whitespace": Message("split at spaces"),
+    "soap": "SOAP",
+    "adam": "Adam",
+    "sgd": "SGD",
+    "decay": Message("falls to zero"),
+    "constant": Message("constant"),
+    "plateau": Message("halves on a plateau"),
+    "carried": Message("state carried over"),
+    "shuffled": Message("shuffled"),
+    "unshuffled": Message("in order"),
+    "all": Message("every position"),
+    "last": Message("the last position"),
+}
 
 
 def opening_corpus(t: Words) -> str:
@@ -176,7 +187,8 @@ def corpus_view(found: Preview, t: Words) -> Html:
         "{characters:,} characters in {encoding}; documents: {documents:,}; tokens: {tokens:,} ({kind}); "
         "vocabulary: {vocabulary:,}.",
         characters=summary["characters"], encoding=summary["encoding"], documents=summary["documents"],
-        tokens=summary["tokens"], kind=in_words("tokens", summary["tokenizer"], t), vocabulary=summary["vocabulary"],
+        tokens=summary["tokens"], kind=in_words("tokens", summary["tokenizer"], t),
+        vocabulary=summary["vocabulary"],
     )  # fmt: skip
     names = {"train": t("training"), "valid": explained("held-out", t("held-out"), t), "test": t("test")}
     rates = summary["unknown_rate"]

@@ -72,22 +72,40 @@ class TrainTab(Tab):
             setting_label("recipe", t), controls.menu("recipe", zip(RECIPES, RECIPES, strict=True))
         )
         further = sets.model_menu(self, "start_from", t("Train existing models further"), True, "—")
-        settings = join([
-            tag("div.grid.taught", recipe, *setting_fields(train_form.TAUGHT, t)),
-            note(t("Grey values are chosen for this corpus, recipe and time. Type over one to change it.")),
-            controls.fold(t("More settings"), tag("div.grid", further, *setting_fields(train_form.FURTHER, t))),
-        ])  # fmt: skip
+        settings = join(
+            [
+                tag("div.grid.taught", recipe, *setting_fields(train_form.TAUGHT, t)),
+                note(
+                    t("Grey values are chosen for this corpus, recipe and time. Type over one to change it.")
+                ),
+                controls.fold(
+                    t("More settings"), tag("div.grid", further, *setting_fields(train_form.FURTHER, t))
+                ),
+            ]
+        )
         reading = tag("div.grid", *setting_fields(train_form.READING, t))
-        return join([
-            top,
-            only_if("corpus", [PASTED], pasted),
-            tag("div.row.second", slot("outlook"), controls.changed(), controls.switch("mode", modes.items())),
-            slot("others", style="menu"),
-            only_if("mode", ["race"], slot("race", style="main")),
-            only_if("mode", ["settings"], settings, style="tucked"),
-            only_if("mode", ["corpus"], slot("corpus"), controls.fold(t("How the text is read"), reading, slot("files"))),
-            only_if("mode", ["runs"], slot("runs", style="main")),
-        ])  # fmt: skip
+        return join(
+            [
+                top,
+                only_if("corpus", [PASTED], pasted),
+                tag(
+                    "div.row.second",
+                    slot("outlook"),
+                    controls.changed(),
+                    controls.switch("mode", modes.items()),
+                ),
+                slot("others", style="menu"),
+                only_if("mode", ["race"], slot("race", style="main")),
+                only_if("mode", ["settings"], settings, style="tucked"),
+                only_if(
+                    "mode",
+                    ["corpus"],
+                    slot("corpus"),
+                    controls.fold(t("How the text is read"), reading, slot("files")),
+                ),
+                only_if("mode", ["runs"], slot("runs", style="main")),
+            ]
+        )
 
     # Before Start
 
@@ -169,9 +187,9 @@ class TrainTab(Tab):
         """The runs that a visitor should not lose sight of: their own that are going, and the published."""
         t, rows = self.t, self.studio.rows(form.owner)
         rows.sort(key=lambda row: (not row.active, not row.own))
-        if form.text("run") not in (*(row.id for row in rows), *self.studio.library.shipped_sets):
-            if rows or form["run"]:
-                return Effect(html=Html(), set={"run": rows[0].id if rows else None}, again=_IDLE)
+        known = (*(row.id for row in rows), *self.studio.library.shipped_sets)
+        if form.text("run") not in known and (rows or form["run"]):
+            return Effect(html=Html(), set={"run": rows[0].id if rows else None}, again=_IDLE)
         chips = []
         for row in (row for row in rows if row.id != form["run"]):
             show = {"run": row.id, "mode": "race"}

@@ -49,32 +49,45 @@ textgen.token = new Promise((resolve) => (textgen.admitted = (token) => void res
 
 textgen.ready = new Promise((resolve) => {
   textgen.frame = (element, languages, server, upload) => {
-    const { layout, words, most } = languages[textgen.language];
+    const { layout, words, most, tabs } = languages[textgen.language];
     Object.assign(textgen, { server, upload, words, most });
     element.innerHTML = `<header class="frame">${layout}</header>`;
     element.querySelector("[data-language]").onclick = ({ target }) => textgen.switchLanguage(target.dataset.language);
     textgen.toasts = textgen.make("div", { className: "toasts" });
     textgen.tip = textgen.make("div", { className: "tip", role: "tooltip", hidden: true });
     element.closest(".gradio-container").append(textgen.toasts, textgen.tip);
+    for (const description of tabs) textgen.tabs[description.name] = new textgen.Tab(description);
     resolve();
     textgen.token.then(() => {
-      textgen.open(textgen.linkedTab ?? textgen.stored("sessionStorage", "tab", "generate"));
+      textgen.translateTabs(new Map(languages.en.tabs.map(({ title }, i) => [title, tabs[i].title])));
+      const first = textgen.linkedTab ?? textgen.stored("sessionStorage", "tab", tabs[0].name);
       document.body.dataset.ready = 1;
+      textgen.open(first);
+      textgen.opened(first in textgen.tabs ? first : tabs[0].name);
     });
   };
 });
 
-// Gradio owns the tab bar. It calls `opened` when a tab is chosen.
-textgen.tabButton = (name) => document.querySelector(`#tabs [role=tab][data-tab-id="${name}"]`);
-textgen.open = (name) => {
-  textgen.tabButton(name)?.click();
-  textgen.opened(name);
+// Gradio owns the tab bar. It calls `mount` when it first draws a tab; the open tab is the one in sight.
+textgen.mount = (element, name) => textgen.ready.then(() => element.append(textgen.tabs[name].element));
+textgen.translateTabs = (titles) => {
+  const bar = document.querySelector("#tabs .tab-wrapper");
+  const translate = () => {
+    for (const label of [...bar.querySelectorAll("button")].flatMap((button) => [...button.childNodes])) {
+      if ((titles.get(label.data) ?? label.data) !== label.data) label.data = titles.get(label.data);
+    }
+  };
+  new MutationObserver(translate).observe(bar, { childList: true, characterData: true, subtree: true });
+  translate();
 };
+textgen.tabButton = (name) => document.querySelector(`#tabs [role=tab][data-tab-id="${name}"]`);
+textgen.open = (name) => textgen.tabButton(name)?.click();
 textgen.opened = (name) => {
-  if (name === textgen.current) return;
+  if (name === textgen.current || !document.body.dataset.ready) return;
   textgen.current = name;
   textgen.store("sessionStorage", "tab", name);
-  textgen.tabs[name]?.opened();
+  textgen.tabs[name].opened();
+  dispatchEvent(new CustomEvent("textgen-opened", { detail: name }));
 };
 
 // Run a tab's method, and pass each reply to `receive`. Returns a function that stops it.

@@ -1,7 +1,8 @@
 // Runs a tab that wiring.py describes. The tab's state is `chosen`: the fields that the user has set.
 // Controls show that state, and each view remembers the values that it was drawn from.
 textgen.Tab = class {
-  constructor(element, description) {
+  constructor(description) {
+    const element = textgen.make("div", { id: description.name });
     Object.assign(this, description, { element, automatic: {}, views: new WeakMap() });
     this.chosen = textgen.stored("sessionStorage", this.name, {});
     this.recall();
@@ -15,7 +16,7 @@ textgen.Tab = class {
     element.addEventListener("toggle", () => this.update(), true);
     document.addEventListener("visibilitychange", () => this.update());
     addEventListener("storage", () => (this.recall(), this.update()));
-    new ResizeObserver(() => this.update()).observe(element); // as when its tab opens
+    new ResizeObserver(() => (element.offsetParent && textgen.opened(this.name), this.update())).observe(element);
     this.update();
   }
 
@@ -230,21 +231,6 @@ textgen.Tab = class {
       this.update();
     });
   }
-};
-
-textgen.mount = async (element, languages) => {
-  await textgen.ready;
-  const tab = new textgen.Tab(element, languages[textgen.language]);
-  textgen.tabs[tab.name] = tab;
-  // Gradio's tab bar has one language, and it redraws its buttons as it pleases.
-  const bar = document.querySelector("#tabs .tab-wrapper");
-  const translate = () => {
-    const labels = [...bar.querySelectorAll("button")].flatMap((button) => [...button.childNodes]);
-    for (const label of labels) if (label.data === languages.en.title && label.data !== tab.title) label.data = tab.title;
-  };
-  new MutationObserver(translate).observe(bar, { childList: true, subtree: true });
-  translate();
-  dispatchEvent(new CustomEvent("textgen-mounted", { detail: tab }));
 };
 
 // Make `old` hold `html` by changing only what differs, so that focus, scrolling and open folds survive.
