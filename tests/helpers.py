@@ -7,7 +7,9 @@ from torch import nn
 
 from textgen.data.tokenizer import Tokenizer
 from textgen.data.vocabulary import BOS, Vocabulary
+from textgen.models.cells import BUILT_IN
 from textgen.models.checkpoint import Model
+from textgen.models.hardware import seeded
 from textgen.models.network import Network
 from textgen.settings import Shape
 
@@ -32,11 +34,13 @@ STORY = _story()
 
 def random_model(cell="lstm", words="abcdef", kind="char", scale=3.0, documents=False, **shape):
     vocabulary = Vocabulary(words)
-    network = Network(cell, len(vocabulary), Shape(**{"embedding": 6, "hidden": 10} | shape))
-    network.initialise(torch.ones(len(vocabulary)), False, torch.Generator().manual_seed(1))
+    with seeded(1):
+        shape = Shape(**{"embedding": 6, "hidden": 10, "tie": False} | shape)
+        network = Network(BUILT_IN.get(cell, cell), len(vocabulary), shape).eval()
     for weight in network.requires_grad_(False).parameters():
         weight *= scale
-    return Model(network, Tokenizer(kind, documents=documents), vocabulary, name=cell)
+    network.output.bias.zero_()
+    return Model(network, Tokenizer(kind, documents=documents), vocabulary, name=network.name)
 
 
 def plain_log_probabilities(weights, cell, ids):

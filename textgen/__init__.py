@@ -4,17 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from textgen.api import beam, generate, perplexity, stream, train
+    from textgen.api import beam, export, generate, perplexity, stream, trace, train
     from textgen.data.corpus import Text, load_corpus
     from textgen.messages import TextgenError
     from textgen.models.catalog import load
+    from textgen.plots import plot
+    from textgen.ui.server import launch
 
-__all__ = ["Text", "TextgenError", "beam", "generate", "load", "load_corpus", "perplexity", "stream", "train"]
+__all__ = [
+    "Text", "TextgenError", "beam", "export", "generate", "launch", "load", "load_corpus", "perplexity",
+    "plot", "stream", "trace", "train",
+]  # fmt: skip
 _HOMES = {
     "Text": "data.corpus",
     "load_corpus": "data.corpus",
     "TextgenError": "messages",
     "load": "models.catalog",
+    "plot": "plots",
+    "launch": "ui.server",
 }
 
 

@@ -1,5 +1,10 @@
 """Words for the user, kept apart from their numbers so that the page can translate them."""
 
+from collections.abc import Mapping, Sequence
+
+# Text from a file or a model must not be able to move a terminal's cursor or retitle it.
+_CONTROLS = {code: f"\\x{code:02x}" for code in [*range(9), *range(11, 32), *range(127, 160)]}
+
 
 class Message:
     """An English template and the values that fill it."""
@@ -16,7 +21,7 @@ class TextgenError(Exception):
 
     def __init__(self, template: str, /, **values: object) -> None:
         self.message = Message(template, **values)
-        super().__init__(str(self.message))
+        super().__init__(harmless(str(self.message)))
 
 
 def number(value: float) -> str:
@@ -25,3 +30,19 @@ def number(value: float) -> str:
         if value < below:
             return format(value, style)
     return f"{value:.1e}"
+
+
+def harmless(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def as_table(rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> str:
+    def shown(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:.4g}" if abs(value) < 1000 or abs(value) > 1e9 else f"{value:,.0f}"
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else harmless(str(value))
+
+    columns = columns or list(rows[0])
+    cells = [list(map(shown, columns)), *([shown(row[column]) for column in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)

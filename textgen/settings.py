@@ -4,22 +4,26 @@ A user's *choices* are a plain dict that names only what they changed. A recipe 
 """
 
 import difflib
-from collections.abc import Mapping
+import shlex
+from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, Self
 
 from textgen.messages import TextgenError
 
-CELLS = ("rnn", "lstm", "gru")
+CELLS = ("rnn", "lstm", "gru")  # the built-in ones
+BUDGETS = ("seconds", "steps", "epochs")
 Choices = Mapping[str, Any]
 
 
-def setting(default: Any, help: str, allowed: tuple[Any, ...] = (), **marks: bool) -> Any:
+def setting(default: Any, help: str, allowed: tuple[Any, ...] = (), per_cell: bool = False) -> Any:
     """Declare a setting. `allowed` is (lowest, highest) for a number and the options for a word.
 
-    Marks: `auto`, chosen for the corpus unless given; `per_cell`, may differ between cells.
+    A default of None means automatic: `data/corpus.py` or `training/plan.py` chooses the value, and
+    from then on it is never None. A `per_cell` setting may differ between the cells of a race.
     """
-    return field(default=default, metadata={"help": help, "allowed": allowed, **marks})
+    about = {"help": help, "allowed": allowed, "per_cell": per_cell, "auto": default is None}
+    return field(default=default, metadata=about)
 
 
 @dataclass(frozen=True)
@@ -33,28 +37,29 @@ class Group:
     @classmethod
     def pick(cls, choices: Choices, cell: str = "") -> Self:
         """Build the group from those of `choices` that are its own, as they apply to `cell`."""
-        values = {}
-        for each in fields(cls):
-            value = choices.get(each.name)
-            if isinstance(value, Mapping):
-                value = value.get(cell)
-            if value is not None:
-                values[each.name] = value
-        return cls(**values)
+        names = {each.name for each in fields(cls)}
+        return cls(**{name: value for name, value in for_cell(choices, cell).items() if name in names})
+
+    @classmethod
+    def of(cls, choices: Choices) -> Self:
+        """The same, when every choice must be the group's own."""
+        for name in choices:
+            _known(name, [each.name for each in fields(cls)])
+        return cls.pick(choices)
 
 
 @dataclass(frozen=True)
 class Reading(Group):
     """How files become tokens."""
 
-    tokens: str = setting("char", "How text is split", ("char", "word", "whitespace", "subword"), auto=True)
-    lines: bool = setting(False, "Each line is a document", auto=True)
-    running_text: bool = setting(False, "Documents follow on from each other: keep their order", auto=True)
-    lower: bool = setting(False, "Lower-case the text", auto=True)
-    clean: bool = setting(False, "Remove HTML debris from news text", auto=True)
-    column: str = setting("", "The column that holds a table's text", auto=True)
-    encoding: str = setting("", "The files' encoding", auto=True)
-    vocab_size: int = setting(20_000, "Vocabulary cap (0: none)", (0, 2_000_000), auto=True)
+    tokens: str = setting(None, "How text is split", ("char", "word", "whitespace", "subword"))
+    lines: bool = setting(None, "Each line is a document")
+    running_text: bool = setting(None, "Documents follow on from each other: keep their order")
+    lower: bool = setting(None, "Lower-case the text")
+    clean: bool = setting(None, "Remove HTML debris from news text")
+    column: str = setting(None, "The column that holds a table's text")
+    encoding: str = setting(None, "The files' encoding")
+    vocab_size: int = setting(None, "Vocabulary cap (0: none)", (0, 2_000_000))
     min_count: int = setting(1, "Rarer tokens become unknown", (1, 1_000_000))
     min_document: int = setting(0, "Train only on documents of this many tokens", (0, 1_000_000))
 
@@ -63,27 +68,27 @@ class Reading(Group):
 class Shape(Group):
     """The size of a network."""
 
-    embedding: int = setting(64, "Embedding size", (1, 4096), auto=True)
-    hidden: int = setting(256, "Hidden size", (1, 4096), auto=True, per_cell=True)
+    embedding: int = setting(None, "Embedding size", (1, 4096))
+    hidden: int = setting(None, "Hidden size", (1, 4096), per_cell=True)
     layers: int = setting(1, "Recurrent layers", (1, 8))
-    tie: bool = setting(False, "Tie the output layer to the embedding", auto=True)
+    tie: bool = setting(None, "Tie the output layer to the embedding")
 
 
 @dataclass(frozen=True)
 class Learning(Group):
     """How one cell learns."""
 
-    optimizer: str = setting("soap", "Optimiser", ("soap", "adam"))
-    rate: float = setting(0.005, "Learning rate", (1e-7, 1000), auto=True, per_cell=True)
+    optimizer: str = setting("soap", "Optimiser", ("soap", "adam", "sgd"))
+    rate: float = setting(None, "Learning rate", (1e-7, 1000), per_cell=True)
     schedule: str = setting("decay", "Rate schedule", ("decay", "constant", "plateau"))
-    slow_start: float = setting(0.0, "Share of the run for a slow start", (0, 0.9), auto=True)
-    beta2: float = setting(0.99, "Adam's memory of squared gradients", (0.5, 0.9999), auto=True)
+    slow_start: float = setting(None, "Share of the run for a slow start", (0, 0.9))
+    beta2: float = setting(None, "Adam's memory of squared gradients", (0.5, 0.9999))
     clip: float = setting(1.0, "Gradient clipping (0: none)", (0, 1000))
-    weight_decay: float = setting(0.0, "Weight decay", (0, 10), auto=True, per_cell=True)
-    dropout: float = setting(0.0, "Dropout", (0, 0.9), auto=True, per_cell=True)
-    weight_drop: float = setting(0.0, "Recurrent weight dropout", (0, 0.9), auto=True, per_cell=True)
+    weight_decay: float = setting(None, "Weight decay", (0, 10), per_cell=True)
+    dropout: float = setting(None, "Dropout", (0, 0.9), per_cell=True)
+    weight_drop: float = setting(None, "Recurrent weight dropout", (0, 0.9), per_cell=True)
     orthogonal: bool = setting(False, "Start with orthogonal recurrent weights")
-    negatives: int = setting(0, "Sampled softmax size (0: full softmax)", (0, 65_536), auto=True)
+    negatives: int = setting(None, "Sampled softmax size (0: full softmax)", (0, 65_536))
 
 
 @dataclass(frozen=True)
@@ -93,19 +98,20 @@ class Course(Group):
     seconds: float = setting(0.0, "Time budget in seconds", (0, 1e7))
     steps: int = setting(0, "Budget in steps", (0, 10**9))
     epochs: float = setting(0.0, "Budget in epochs", (0, 1e6))
-    batch: int = setting(32, "Windows per step", (1, 4096), auto=True)
-    window: int = setting(32, "Tokens per window", (1, 2048), auto=True)
+    batch: int = setting(None, "Windows per step", (1, 4096))
+    window: int = setting(None, "Tokens per window", (1, 2048))
     order: str = setting("carried", "Order of the windows", ("carried", "shuffled", "unshuffled"))
     targets: str = setting("all", "Positions that give a loss", ("all", "last"))
     seed: int = setting(0, "Random seed", (0, 2**32 - 1))
-    check_every: int = setting(0, "Steps between held-out checks", (0, 10**9), auto=True)
-    sample_every: int = setting(0, "Steps between samples (0: at each check)", (0, 10**9))
-    sample_length: int = setting(80, "Tokens per sample (0: none)", (0, 1000), auto=True)
+    check_every: int = setting(None, "Steps between held-out checks", (0, 10**9))
+    sample_every: int = setting(None, "Steps between samples (0: at each check)", (0, 10**9))
+    sample_length: int = setting(None, "Tokens per sample (0: none)", (0, 1000))
     epoch_reports: bool = setting(False, "Score all held-out text after each epoch")
     epoch_checkpoints: bool = setting(False, "Keep a checkpoint of each epoch")
     device: str = setting("auto", "Device: auto, cpu, cuda or cuda:N")
     precision: str = setting("auto", "Arithmetic (auto: bf16 where it is fast)", ("auto", "fp32"))
     half: bool = setting(False, "Store the weights as fp16")
+    plain: bool = setting(False, "Turn every fast path off")
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,10 @@ class Sampling(Group):
     top_p: float = setting(1.0, "Top-p (1: all)", (1e-9, 1))
     length: int = setting(100, "Length in tokens", (0, 10_000_000))
     seed: int = setting(-1, "Seed (-1: random)", (-1, 2**63 - 1))
+    until_end: bool = setting(False, "Stop at the end of the document, or else of a line or a sentence")
+    finish: bool = setting(False, "After that length, finish the document, line or sentence")
+    acrostic: str = setting("", "Begin each line with the next of these characters")
+    plain: bool = setting(False, "Turn every fast path off")
 
 
 @dataclass(frozen=True)
@@ -126,6 +136,17 @@ class Search(Group):
     width: int = setting(5, "Beam width", (1, 4096))
     length: int = setting(25, "Longest beam, in tokens", (1, 10_000))
     normalise: bool = setting(False, "Rank beams by log-probability per token")
+    plain: bool = setting(False, "Turn every fast path off")
+
+
+@dataclass(frozen=True)
+class Scoring(Group):
+    """How a text is scored."""
+
+    each: bool = setting(False, "One score for each line or row, each from a fresh start")
+    column: str = setting("", "The column that holds a table's text")
+    encoding: str = setting("", "The files' encoding")
+    plain: bool = setting(False, "Turn every fast path off")
 
 
 TRAINING_GROUPS = (Reading, Shape, Learning, Course)
@@ -142,6 +163,11 @@ RECIPES: dict[str, Choices] = {
         **_CLASSIC, "tokens": "whitespace", "lower": True, "vocab_size": 0,
         "embedding": 128, "hidden": 512, "layers": 2,
         "batch": 32, "window": 100, "order": "shuffled", "epochs": 20, "sample_length": 100,
+    },
+    "news-lab-small": {
+        **_CLASSIC, "tokens": "whitespace", "lower": True, "vocab_size": 5000,
+        "embedding": 64, "hidden": 128, "layers": 2, "rate": 0.003,
+        "batch": 32, "window": 50, "order": "shuffled", "epochs": 2, "sample_length": 100,
     },
     "tang-poems": {
         **_CLASSIC, "cells": ("gru",), "tokens": "char", "vocab_size": 10_000,
@@ -172,13 +198,15 @@ RECIPES: dict[str, Choices] = {
 def checked(declared: Field[Any], value: Any) -> Any:
     """Return `value` as the setting's type, or say what the setting accepts."""
     name, kind, allowed = declared.name, declared.type, declared.metadata["allowed"]
+    if value is None and declared.default is None:
+        return None
     if kind in (int, float):
         low, high = allowed
         try:
             number = value if isinstance(value, int) else float(value)
             if low <= number <= high and (kind is float or number == int(number)):
                 return float(number) if kind is float else int(number)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             pass
         if kind is int:
             raise TextgenError(
@@ -212,12 +240,12 @@ def resolve(choices: Choices) -> dict[str, Any]:
     for name, value in given.items():
         if name == "cells":
             given[name] = _cells(value)
-        elif name in TRAINING_FIELDS:
-            given[name] = _value(TRAINING_FIELDS[name], value)
         elif name != "recipe":
-            near = difflib.get_close_matches(name, TRAINING_FIELDS, n=1, cutoff=0)[0]
-            raise TextgenError("There is no setting {name!r}. Is it {near}?", name=name, near=near)
-    budgets = [given[name] for name in ("seconds", "steps", "epochs") if name in given]
+            given[name] = _value(TRAINING_FIELDS[_known(name, TRAINING_FIELDS)], value)
+    for name, value in given.items():
+        if isinstance(value, Mapping) and name in recipe:  # the other cells keep the recipe's value
+            given[name] = dict.fromkeys((*CELLS, *given.get("cells", ())), recipe[name]) | dict(value)
+    budgets = [given[name] for name in BUDGETS if name in given]
     if budgets and not any(budgets):
         raise TextgenError("The budget is zero. Give seconds, steps or epochs above zero.")
     if "steps" in given or "epochs" in given:  # seconds only cut a recipe short
@@ -226,12 +254,32 @@ def resolve(choices: Choices) -> dict[str, Any]:
     return {**recipe, **given}
 
 
+def for_cell(choices: Choices, cell: str) -> dict[str, Any]:
+    """The choices that apply to one cell."""
+    values = {name: v.get(cell) if isinstance(v, Mapping) else v for name, v in choices.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _known(name: str, names: Collection[str]) -> str:
+    if name not in names:
+        starting = [each for each in names if each.startswith(str(name))]
+        near = difflib.get_close_matches(str(name), starting or names, n=1, cutoff=0)[0]
+        raise TextgenError("There is no setting {name!r}. Is it {near}?", name=name, near=near)
+    return name
+
+
 def as_flags(choices: Choices) -> str:
     """The choices as they are typed on the command line."""
     flags = []
     for name, value in choices.items():
         flag = name.replace("_", "-")
-        flags.append(f"--{'' if value else 'no-'}{flag}" if isinstance(value, bool) else f"--{flag} {value}")
+        if isinstance(value, Mapping):
+            value = [f"{cell}={each}" for cell, each in value.items()]
+        if isinstance(value, bool):
+            flags.append(f"--{flag}" if value else f"--no-{flag}")
+        elif value is not None:
+            typed = ",".join(value) if isinstance(value, list | tuple) else str(value)
+            flags.append(f"--{flag} {shlex.quote(typed)}")
     return " ".join(flags)
 
 
@@ -239,8 +287,10 @@ def _cells(value: Any) -> tuple[str, ...]:
     names = value.lower().replace(",", " ").split() if isinstance(value, str) else value
     if not names:
         raise TextgenError("Choose at least one cell: rnn, lstm or gru.")
-    chosen = {one_of("cells", name, CELLS) for name in names}
-    return tuple(cell for cell in CELLS if cell in chosen)
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise TextgenError("{name} must be text, not {value!r:.40}.", name="cells", value=value)
+    chosen = dict.fromkeys(name.lower() for name in names)  # the plan checks that each exists
+    return tuple(sorted(chosen, key=lambda name: CELLS.index(name) if name in CELLS else len(CELLS)))
 
 
 def _value(declared: Field[Any], value: Any) -> Any:
@@ -250,5 +300,5 @@ def _value(declared: Field[Any], value: Any) -> Any:
             pairs = (part.partition("=") for part in value.lower().split(","))
             value = {cell.strip(): number for cell, _, number in pairs}
         if isinstance(value, Mapping):
-            return {one_of("cells", c, CELLS): checked(declared, v) for c, v in value.items()}
+            return {getattr(c, "__name__", str(c)).lower(): checked(declared, v) for c, v in value.items()}
     return checked(declared, value)

@@ -12,9 +12,10 @@ from dataclasses import fields
 
 from textgen.data.named import NAMED
 from textgen.messages import TextgenError
-from textgen.settings import RECIPES, Course, Group, Learning, Reading, Sampling, Search, Shape
+from textgen.settings import RECIPES, Course, Group, Learning, Reading, Sampling, Scoring, Search, Shape
 
 _MODEL = "a shipped set (ag-news), one of its cells (ag-news/lstm), a checkpoint or a folder"
+_ONE_MODEL = "one cell of a shipped set (ag-news/lstm), or a checkpoint"
 
 
 def add_settings(parser: argparse.ArgumentParser, group: type[Group], only: Sequence[str] = ()) -> None:
@@ -23,12 +24,12 @@ def add_settings(parser: argparse.ArgumentParser, group: type[Group], only: Sequ
         if only and each.name not in only:
             continue
         flag, about = "--" + each.name.replace("_", "-"), each.metadata
-        text = f"{about['help']} [{'automatic' if about.get('auto') else each.default}]"
+        text = f"{about['help']} [{'automatic' if about['auto'] else each.default}]"
         if each.type is bool:
             flags.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         else:
-            text += "; one value, or as in rnn=X,lstm=Y" if about.get("per_cell") else ""
-            name = ("|".join(about["allowed"]) or "NAME") if each.type is str else "N"
+            text += "; one value, or as in rnn=X,lstm=Y" if about["per_cell"] else ""
+            name = ("|".join(about["allowed"]) or "TEXT") if each.type is str else "N"
             flags.add_argument(flag, metavar=name, help=text)
 
 
@@ -69,7 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_settings(generate, Sampling)
 
     beam = command("beam", "use", "Search for the likeliest continuations", json=False)
-    beam.add_argument("model", help="one cell of a shipped set (ag-news/lstm), or a checkpoint")
+    beam.add_argument("model", help=_ONE_MODEL)
     prompts = beam.add_mutually_exclusive_group(required=True)
     prompts.add_argument("--prompt", metavar="TEXT")
     prompts.add_argument("--prompts", metavar="FILE", help="One prompt a line")
@@ -82,7 +83,11 @@ def build_parser() -> argparse.ArgumentParser:
     text = perplexity.add_mutually_exclusive_group(required=True)
     text.add_argument("--text")
     text.add_argument("--file")
-    add_settings(perplexity, Reading, only=["column", "encoding"])
+    add_settings(perplexity, Scoring)
+
+    export = command("export", "use", "Write one step of a model for a phone or a browser", json=False)
+    export.add_argument("model", help=_ONE_MODEL)
+    export.add_argument("--onnx", metavar="FILE", required=True, help="The ONNX file to write")
 
     lab = command("lab", "lab", "Show the evidence for one of the lab's ten questions", json=False)
     lab.add_argument("number", metavar="N", help="1 to 10")
@@ -99,6 +104,12 @@ def build_parser() -> argparse.ArgumentParser:
     app.add_argument("--host", help="0.0.0.0 lets a class connect [127.0.0.1]")
     app.add_argument("--port", type=int, help="[7860, or the next free one]")
     app.add_argument("--no-browser", action="store_true", help="Do not open a browser")
+    app.add_argument("--share", action="store_true", help="Also give a public link, through Gradio's tunnel")
+    app.add_argument("--plain", action="store_true", help="Turn every fast path off")
+
+    for sub in (train, generate, beam, perplexity, export, app):
+        help = "A cell of one's own; may be given several times"
+        sub.add_argument("--cell", action="append", default=[], metavar="FILE.py:Class", help=help)
     return parser
 
 
@@ -122,7 +133,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Each command imports only what it needs.
         with no_collection():
             module = importlib.import_module(f"textgen.cli.{options.pop('module')}")
-        return getattr(module, options.pop("command"))(**options) or 0
+        if "cell" in options:
+            from textgen.models.own import from_file
+
+            options["own"] = [from_file(place) for place in options.pop("cell")]
+        if (command := options.pop("command")) == "app":
+            os.environ.update({"TEXTGEN_PLAIN": "1"} if options.pop("plain") else {})
+            options["cells"] = options.pop("own")
+        return getattr(module, command)(**options) or 0
     except TextgenError as error:
         print(f"textgen: {error}", file=sys.stderr)
         return 2

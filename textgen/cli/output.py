@@ -2,17 +2,12 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
-# A model's text must not be able to move the cursor or retitle the terminal.
-_CONTROLS = {code: f"\\x{code:02x}" for code in [*range(9), *range(11, 32), *range(127, 160)]}
-
-
-def harmless(text: str) -> str:
-    return text.translate(_CONTROLS)
+from textgen.messages import as_table, harmless
 
 
 def note(text: object) -> None:
@@ -23,17 +18,8 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, ensure_ascii=not sys.stdout.isatty()))
 
 
-def print_table(rows: Sequence[dict[str, Any]], columns: Sequence[str] = ()) -> None:
-    def shown(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:.4g}" if abs(value) < 1000 or abs(value) > 1e9 else f"{value:,.0f}"
-        return "-" if value is None else f"{value:,}" if isinstance(value, int) else harmless(str(value))
-
-    columns = columns or list(rows[0])
-    cells = [list(columns), *([shown(row[column]) for column in columns] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+def print_table(rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> None:
+    print(as_table(rows, columns))
 
 
 class DownloadBar:

@@ -1,16 +1,21 @@
 """`textgen train`."""
 
 import signal
+from pathlib import Path
 from typing import Any
 
+from torch import nn
 from tqdm import tqdm
 
 from textgen import api
-from textgen.cli.output import DownloadBar, note, print_json, print_table
+from textgen.cli.output import DownloadBar, note, print_json
 from textgen.inference.scoring import perplexity_of
-from textgen.models.network import count_parameters
+from textgen.models.catalog import checkpoints_in
+from textgen.models.cells import cell_name
+from textgen.settings import CELLS, resolve
 from textgen.training.learner import why_diverged
-from textgen.training.race import Event, Race
+from textgen.training.race import Race
+from textgen.training.records import Event
 
 
 class Reporter:
@@ -35,7 +40,10 @@ class Reporter:
         elif event.kind == "sample" and race.plan.course.sample_every:
             note(f"{cell} at step {data['step']:,}: {data['text']}")
         elif event.kind == "epoch":
-            figures = (f"{name} {perplexity_of(data[name]):.1f}" for name in ("train", *race.corpus.held_out))
+            losses = {"train": data["train"], "valid": data.get("valid"), "test": data.get("test")}
+            figures = (
+                f"{name} {perplexity_of(loss):.1f}" for name, loss in losses.items() if loss is not None
+            )
             note(f"{cell} epoch {data['epoch']}, perplexity: {', '.join(figures)}")
         elif event.kind == "diverged":
             note(f"{cell}: {why_diverged(data['why'], data['step'])}")
@@ -59,20 +67,35 @@ class Reporter:
             f"{len(corpus.vocabulary):,}; batch {course.batch} x {course.window} on {race.device}"
         )
         for cell, shape in race.plan.shapes.items():
-            recurrent, total = count_parameters(cell, len(corpus.vocabulary), shape)
+            sizes = race.plan.sizes[cell]
             note(
                 f"{cell:<4} {shape.embedding} / {shape.hidden} / {shape.layers}: "
-                f"{recurrent:,} recurrent parameters, {total:,} in all"
+                f"{sizes.recurrent:,} recurrent parameters, {sizes.total:,} in all"
             )
+            if not (race.learners[cell].fast or course.plain):
+                note(f"{cell} trains on the plain path: no fast one gives its numbers.")
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         return tqdm(total=1, desc="held-out loss" if race.samples else "training loss", bar_format=layout)
 
 
-def train(corpus: list[str], json: bool, start_from: str | None, **options: Any) -> int:
+def train(
+    corpus: list[str], json: bool, start_from: str | None, cells: str | None, own: list[type[nn.Module]],
+    **options: Any,
+) -> int:  # fmt: skip
+    earlier = api.models_of(start_from or (), own)
+    racing: str | list[Any] | None = cells
+    if own:  # they race beside the chosen cells, or else beside the usual ones
+        usual = [model.cell for model in earlier] or resolve({"recipe": options["recipe"]}).get(
+            "cells", CELLS
+        )
+        if options["resume"] and (stored := checkpoints_in(Path(options["out"]))):
+            usual = [path.stem for path in stored]
+        names = resolve({"cells": cells}).get("cells", usual)
+        racing = [*(name for name in names if name not in map(cell_name, own)), *own]
     reporter, interrupt = Reporter(), signal.getsignal(signal.SIGINT)
     try:
         trained = api.train(
-            corpus, start_from=start_from or (), watch=reporter, progress=DownloadBar(), **options
+            corpus, cells=racing, start_from=earlier, watch=reporter, progress=DownloadBar(), **options
         )
     finally:
         signal.signal(signal.SIGINT, interrupt)
@@ -81,16 +104,13 @@ def train(corpus: list[str], json: bool, start_from: str | None, **options: Any)
     if json:
         print_json(trained.results)
     else:
-        columns = [
-            "cell",
-            "steps",
-            "tokens_seen",
-            "seconds",
-            "valid_loss",
-            "valid_perplexity",
-            "test_perplexity",
-        ]
-        print_table(trained.results, [*columns, "path"])
+        print(trained)
+    for result in trained.results:
+        if result["diverged"] or not result["kept_step"]:
+            kept = (
+                f"those of step {result['kept_step']:,}" if result["kept_step"] else "those it started with"
+            )
+            note(f"{result['cell']}: its saved weights and its figures are {kept}, which were its best.")
     if reporter.stopped:
         note("Stopped and saved. Add --resume to go on.")
     return 0

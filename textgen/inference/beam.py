@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from textgen.data.vocabulary import EOS
-from textgen.inference.decoder import decoder_for
+from textgen.inference.generation import printed
 from textgen.inference.prompt import feed
+from textgen.inference.step import Steps, overflowed
 from textgen.models.checkpoint import Model
 from textgen.settings import Search
 
@@ -20,35 +20,42 @@ class Beam:
     finished: bool  # if not, it was cut at the length limit
 
 
-def search(model: Model, typed: str, settings: Search) -> list[Beam]:
+def search(model: Model, typed: str, settings: Search, steps: Steps | None = None) -> list[Beam]:
     """The best beams, best first. A finished beam keeps its place, so the search narrows."""
-    stepper = decoder_for(model).exact
-    prompt = feed(model, stepper, typed)
-    features, state = prompt.features, prompt.state
+    steps = steps or Steps(model.network, settings.plain)
+    prompt = feed(model, steps, typed)
+    logits, state = steps.exact([prompt.last], prompt.state)
+    logits = prompt.restrict(logits)
     paths, scores = np.zeros((1, 0), int), np.zeros(1)  # [beams, tokens so far], [beams]
     found: list[tuple[list[int], float]] = []
     for _ in range(settings.length):
         room = settings.width - len(found)
-        log_probabilities = torch.from_numpy(stepper.logits(features)).log_softmax(-1)[:, EOS:]
-        best = log_probabilities.topk(min(room, log_probabilities.shape[1]))  # of each beam
-        totals = (scores[:, None] + best.values.numpy()).ravel()
-        kept = np.argsort(-totals, kind="stable")[:room]
-        parents, tokens = kept // best.values.shape[1], best.indices.numpy().ravel()[kept] + EOS
+        logits -= logits.max(-1, keepdims=True)
+        totals = (scores - np.log(np.exp(logits).sum(-1)))[:, None] + logits[:, EOS:]  # [beams, tokens]
+        totals, choices = totals.ravel(), totals.shape[1]
+        kept = np.flatnonzero(
+            totals >= np.partition(totals, -min(room, len(totals)))[-min(room, len(totals))]
+        )
+        kept = kept[np.argsort(-totals[kept], kind="stable")[:room]]
+        if not len(kept := kept[np.isfinite(totals[kept])]):
+            raise overflowed()
+        parents, tokens = kept // choices, kept % choices + EOS
         paths, scores = np.column_stack([paths[parents], tokens]), totals[kept]
         ended = tokens == EOS
         found += zip(paths[ended].tolist(), scores[ended].tolist(), strict=True)
-        paths, scores, state = paths[~ended], scores[~ended], state.take(parents[~ended], axis=2)
+        paths, scores = paths[~ended], scores[~ended]
         if not len(paths):
             break
-        features = stepper.step(paths[:, -1].tolist(), state)
+        logits, state = steps.exact(paths[:, -1].tolist(), [part[parents[~ended]] for part in state])
     found += zip(paths.tolist(), scores.tolist(), strict=True)
     found.sort(key=lambda beam: -beam[1] / (len(beam[0]) if settings.normalise else 1))
 
     def spell(ids: list[int]) -> str:
-        pieces = list(model.tokenizer.spaced(map(model.vocabulary.spell, ids), after=prompt.tokens))
+        pieces = list(printed(model, prompt, typed, map(model.vocabulary.spell, ids)))
+        in_words = model.tokenizer.kind in ("word", "whitespace")
         if ids[-1] == EOS:
-            pieces[-1] = "<eos>" if model.tokenizer.kind == "char" else " <eos>"
-        return "".join(pieces) if model.tokenizer.kind == "char" else "".join(pieces).lstrip(" ")
+            pieces[-1] = " <eos>" if in_words else "<eos>"
+        return "".join(pieces).lstrip(" ") if in_words else "".join(pieces)
 
     return [Beam(spell(ids), ids, score, ids[-1] == EOS) for ids, score in found]
 

@@ -1,109 +1,78 @@
-"""Look inside a model: what it expects next, what swayed it, and how far its gates open."""
+"""Look inside a model as it reads, with forward hooks on the plain cells."""
+
+import copy
+from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from textgen.data.vocabulary import BOS, Ids
-from textgen.inference.decoder import decoder_for
-from textgen.inference.products import Array
-from textgen.inference.prompt import feed
-from textgen.inference.sampling import keep_top_p, weigh
-from textgen.messages import Message
+from textgen.inference.prompt import tokens_of
+from textgen.inference.step import Array
+from textgen.messages import TextgenError
+from textgen.models.cells import LSTM
 from textgen.models.checkpoint import Model
 from textgen.models.network import Network
-from textgen.settings import Sampling
-
-# Where each gate is in what the step returns, and its name.
-GATES = {"rnn": {}, "lstm": {0: "input", 1: "forget", 3: "output"}, "gru": {0: "reset", 1: "update"}}
-GATE_NAMES = {
-    "input": Message("input gate"),
-    "forget": Message("forget gate"),
-    "output": Message("output gate"),
-    "reset": Message("reset gate"),
-    "update": Message("update gate"),
-}
+from textgen.models.state import LayerState, parts_of
 
 
-def next_tokens(model: Model, typed: str, settings: Sampling, count: int = 8) -> list[tuple[str, str, float]]:
-    """The likeliest draws: each token, its text when added to the prompt, and its chance."""
-    stepper = decoder_for(model).exact
-    prompt = feed(model, stepper, typed)
-    weights = weigh(stepper.logits(prompt.features)[0], settings.temperature, settings.top_k)
-    weights = keep_top_p(weights, settings.top_p)
-    found = []
-    for i in np.argsort(-weights, kind="stable")[: min(count, np.count_nonzero(weights))].tolist():
-        token = model.vocabulary.spell(i)
-        [text] = model.tokenizer.spaced([token], after=prompt.tokens)
-        found.append((token, text, float(weights[i] / weights.sum())))
-    return found
+def twin(network: Network) -> Network:
+    """A network with the very same weights, whose hooks disturb nobody who is using the original."""
+    return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
 
 
-def sway(network: Network, inputs: torch.Tensor, targets: torch.Tensor) -> Array:
+def trace(model: Model, text: str) -> dict[str, Tensor]:
+    """Each vector in the cells as each token is read, by its symbol: [tokens, layers, hidden]."""
+    if not (tokens := tokens_of(model, text)):
+        raise TextgenError("There is nothing to trace. Give a text with some words in it.")
+    return {
+        symbol: each[1:] for symbol, each in trace_ids(model.network, model.vocabulary.encode(tokens)).items()
+    }
+
+
+@torch.no_grad()
+def trace_ids(network: Network, ids: Ids) -> dict[str, Tensor]:
+    """The same, with one more row at the start: the step that reads <bos>.
+
+    A cell of one's own shows its state, and whatever it passes through an `nn.Identity`.
+    """
+    network, hidden = twin(network), network.shape.hidden
+    seen: dict[str, list[list[Tensor]]] = defaultdict(lambda: [[] for _ in network.recurrent])
+
+    def keep(layer: int, symbols: list[str], _: nn.Module, __: object, output: LayerState) -> None:
+        for symbol, vector in zip(symbols, parts_of([output]), strict=False):
+            if vector.shape == (1, hidden):
+                seen[symbol][layer].append(vector[0].clone())
+
+    state_symbols = ["h", "c"] if issubclass(network.cell, LSTM) else ["h", "state2", "state3", "state4"]
+    for layer, cell in enumerate(network.recurrent):
+        for name, child in cell.named_children():
+            if isinstance(child, nn.Identity) and name not in state_symbols:
+                child.register_forward_hook(partial(keep, layer, [name]))
+        cell.register_forward_hook(partial(keep, layer, state_symbols))
+    network.recurrent(network.embed(torch.tensor([BOS, *ids.tolist()])[:, None]), network.zero_state(1))
+    return {
+        symbol: torch.stack(list(map(torch.stack, layers)), dim=1)
+        for symbol, layers in seen.items()
+        if all(len(steps) == len(ids) + 1 for steps in layers)
+    }
+
+
+@torch.enable_grad()
+def input_gradients(network: Network, inputs: Tensor, targets: Tensor) -> Array:
     """The size of the gradient of each row's last prediction with respect to each of its inputs.
 
     inputs: [time, rows]; targets: [rows]. Returns [time, rows].
     """
-    with torch.enable_grad():
-        embedded = network.embed(inputs).detach().requires_grad_()
-        features, _ = network.read(embedded, network.zero_state(len(targets)))
-        logits = torch.nn.functional.linear(features[-1], *network.output_layer())
-        loss = torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
-        return torch.autograd.grad(loss, embedded)[0].double().norm(dim=-1).float().numpy()
+    x = network.embed(inputs).detach().requires_grad_()
+    h, _ = network.recurrent(x, network.zero_state(len(targets)))
+    loss = nn.functional.cross_entropy(network.output(network.projection(h[-1])), targets, reduction="sum")
+    return torch.autograd.grad(loss, x)[0].double().norm(dim=-1).float().numpy()
 
 
 def memory(model: Model, ids: Ids) -> Array:
-    """How much each earlier token sways the prediction of the last one."""
+    """How much each earlier token bears on the prediction of the last one."""
     text = torch.from_numpy(np.append(BOS, ids))
-    return sway(model.network, text[:-1, None], text[-1:])[1:, 0]
-
-
-def gate_openings(model: Model, ids: Ids) -> dict[str, list[float]]:
-    """Each gate's mean opening in the top layer, as each token is read."""
-    stepper, state = decoder_for(model).exact, model.network.zero_state(1).numpy()
-    stepper.step([BOS], state)
-    gates: list[Array] = []
-    for token in ids.tolist():
-        stepper.step([token], state, gates)
-    size, top = model.network.shape.hidden, gates[len(state) - 1 :: len(state)]
-    return {
-        name: [float(g[0, i * size : (i + 1) * size].mean()) for g in top]
-        for i, name in GATES[model.cell].items()
-    }
-
-
-def repetition(tokens: list[str], span: int = 4) -> float:
-    """The share of a text's runs of `span` tokens that it has used before."""
-    runs = list(zip(*(tokens[i:] for i in range(span)), strict=False))
-    return 1 - len(set(runs)) / len(runs) if runs else 0.0
-
-
-def copied(ids: Ids, source: Ids, span: int) -> NDArray[np.bool_]:
-    """Which tokens lie in a run of `span` or more that also occurs in `source`."""
-    marked = np.zeros(len(ids), bool)
-    if min(len(ids), len(source)) < span:
-        return marked
-    # Narrow the places where a run could start, by a hash of its first few tokens, then compare.
-    runs = np.lib.stride_tricks.sliding_window_view
-    ours, theirs, buckets = runs(ids, span), runs(source, span), 1 << 20
-
-    def digest(windows: Ids) -> Ids:
-        value = windows[:, 0]
-        for column in (span // 3, 2 * span // 3, span - 1):
-            value = value * 1009 + windows[:, column]
-        return value & (buckets - 1)
-
-    wanted = np.zeros(buckets, bool)
-    wanted[digest(ours)] = True
-    as_bytes = np.dtype((np.void, 4 * span))
-    candidates = set(np.ascontiguousarray(theirs[wanted[digest(theirs)]]).view(as_bytes).ravel().tolist())
-    for start, run in enumerate(ours):
-        marked[start : start + span] |= run.tobytes() in candidates
-    return marked
-
-
-def span_for(model: Model) -> int:
-    """A run of this many tokens is too long to recur by chance: a phrase, or half a line of verse."""
-    if model.tokenizer.kind != "char":
-        return 8
-    return 7 if len(model.vocabulary) > 500 else 24
+    return input_gradients(model.network, text[:-1, None], text[-1:])[1:, 0]

@@ -1,118 +1,78 @@
-"""Draw text from a model, one token at a time."""
+"""Draw text from a model: logits to probabilities, one draw, and the loop.
 
-import itertools
+It is in NumPy, because for a single row of numbers a call into torch costs more than its arithmetic.
+"""
+
 import math
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from textgen.data.vocabulary import EOS
-from textgen.inference.decoder import Decoder, decoder_for
-from textgen.inference.products import Array
-from textgen.inference.prompt import feed
-from textgen.inference.scoring import overflowed
-from textgen.inference.step import Stepper
-from textgen.models.checkpoint import Model
+from textgen.inference.step import Array, Step, overflowed
 from textgen.settings import Sampling
 
-_BLOCK = 128
+GREEDY = 1e-6  # a temperature below this always takes the likeliest token
+BLOCK = 128  # tokens: see `sample`
 
 
-def weigh(logits: Array, temperature: float, top_k: int) -> Array:
-    """Each token's weight in the draw. The markers before <eos> get none."""
-    logits[:EOS] = -np.inf
-    if not math.isfinite(highest := logits.item(best := logits.argmax())):
+def logits_to_probs(logits: Array, temperature: float, top_k: int = 0, top_p: float = 1.0) -> Array:
+    """softmax(logits / temperature), cut to the top k and then to the top p. logits: [vocabulary]."""
+    logits[:EOS] = -np.inf  # <unk>, <pad> and <bos> are never drawn
+    best = logits.argmax()
+    if not math.isfinite(logits[best]):
         raise overflowed()
-    if temperature < 1e-6:
-        return (np.arange(len(logits)) == best).astype(np.float32)
-    logits -= highest  # so that exp cannot overflow
-    if 0 < top_k < len(logits):
-        logits[logits < np.partition(logits, -top_k)[-top_k]] = -np.inf
-    logits *= 1 / temperature
-    return np.exp(logits, out=logits)
+    if temperature < GREEDY:
+        probs = np.zeros_like(logits)
+        probs[best] = 1
+        return probs
+    probs = np.exp((logits - logits[best]) * (1 / temperature))  # at most 1, so it cannot overflow
+    if 0 < top_k < len(probs):
+        probs *= logits >= np.partition(logits, -top_k)[-top_k]
+    if top_p < 1:  # keep the fewest tokens that together hold top_p
+        ranked = np.sort(probs)[::-1]
+        held = ranked.cumsum()
+        probs *= probs >= ranked[held.searchsorted(top_p * held[-1])]
+    probs *= 1 / probs.sum()
+    return probs
 
 
-def _running_sum(weights: Array) -> NDArray[np.float64]:
-    return np.add.accumulate(weights.astype(float))  # twice as quick to call as cumsum
+def sample(probs: Array, random: np.random.Generator) -> int:
+    """Draw one token: first a block of tokens and then one inside it, which saves a long running sum."""
+    start = BLOCK * _draw(np.add.reduceat(probs, np.arange(0, len(probs), BLOCK)), random)
+    return start + _draw(probs[start : start + BLOCK], random)
 
 
-def keep_top_p(weights: Array, top_p: float) -> Array:
-    """Keep the fewest likeliest tokens that hold `top_p` of the weight, and any that tie with them."""
-    ranked = np.sort(weights)[::-1]
-    held = _running_sum(ranked)
-    return weights * (weights >= ranked[held.searchsorted(top_p * held[-1])])
+def _draw(weights: Array, random: np.random.Generator) -> int:
+    """Lay the weights end to end, and see which one a random point falls in."""
+    ends = np.add.accumulate(weights.astype(float))
+    return int(ends.searchsorted(random.random() * ends[-1], "right"))
 
 
-def draw(weights: Array, top_p: float, random: np.random.Generator) -> int:
-    """Draw in proportion to `weights`, among the tokens that `keep_top_p` would keep."""
-    # A running sum is slow, so take one over blocks and another inside the chosen block.
-    blocks = _running_sum(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
-    for attempt in itertools.count():
-        start = _BLOCK * int(blocks.searchsorted(random.random() * blocks[-1], "right"))
-        inside = _running_sum(weights[start : start + _BLOCK])
-        token = start + int(inside.searchsorted(random.random() * inside[-1], "right"))
-        # Drawing again when a token falls outside the top p is exact, and saves a sort.
-        if top_p == 1 or weights[weights > weights[token]].sum() < top_p * blocks[-1]:
+class Text(Protocol):
+    """A text being written: see `generation.py`."""
+
+    settings: Sampling
+    random: np.random.Generator
+    last: int  # its latest token
+    state: list[Array]  # the network's, before it has read that token
+    done: bool
+
+    def restrict(self, logits: Array) -> Array: ...  # rules tokens out, as an acrostic does
+    def append(self, token: int) -> None: ...
+
+
+def generate(step: Step, texts: Sequence[Text], count: int) -> None:
+    """Add `count` tokens to each text, or fewer if one of them ends. The texts are one batch."""
+    state = [np.concatenate(parts) for parts in zip(*(text.state for text in texts), strict=True)]
+    for _ in range(count):
+        logits, state = step([text.last for text in texts], state)  # [texts, vocabulary]
+        for text, row in zip(texts, logits, strict=True):
+            settings = text.settings
+            probs = logits_to_probs(text.restrict(row), settings.temperature, settings.top_k, settings.top_p)
+            text.append(sample(probs, text.random))
+        if any(text.done for text in texts):
             break
-        if attempt == 8:  # a narrow top p: sort after all
-            return draw(keep_top_p(weights, top_p), 1, random)
-    return token
-
-
-def draws(stepper: Stepper, features: Array, state: Array, sampling: Sampling) -> Iterator[int]:
-    random = np.random.default_rng(None if sampling.seed < 0 else sampling.seed)
-    for _ in range(sampling.length):
-        weights = weigh(stepper.logits(features)[0], sampling.temperature, sampling.top_k)
-        token = draw(weights, sampling.top_p, random)
-        yield token
-        features = stepper.step([token], state)
-
-
-@dataclass
-class Generation:
-    """A continuation. Iterating yields it a token at a time, and fills in the fields."""
-
-    model: str
-    unknown: list[str]  # the prompt's tokens that the model has never seen
-    source: Iterator[tuple[int, str]] = field(repr=False)
-    ids: list[int] = field(default_factory=list, repr=False)
-    pieces: list[str] = field(default_factory=list, repr=False)  # each token as it prints
-    seconds: float = 0.0
-
-    @property
-    def text(self) -> str:
-        return "".join(self.pieces)
-
-    @property
-    def tokens(self) -> int:
-        return len(self.ids)
-
-    def __iter__(self) -> Iterator[str]:
-        while piece := self.advance(1):
-            yield piece
-
-    def advance(self, tokens: int | None = None) -> str:
-        """Draw up to so many more tokens (all, by default), and return their text."""
-        started, before = time.perf_counter(), self.tokens
-        for token, piece in itertools.islice(self.source, tokens):
-            self.ids.append(token)
-            self.pieces.append(piece)
-        self.seconds += time.perf_counter() - started
-        return "".join(self.pieces[before:])
-
-
-def start(model: Model, typed: str, sampling: Sampling, decoder: Decoder | None = None) -> Generation:
-    """Read the prompt. Tokens are drawn as the result is advanced or iterated."""
-    decoder = decoder or decoder_for(model)
-    started = time.perf_counter()
-    prompt = feed(model, decoder.exact, typed)
-    ids, spelt = itertools.tee(draws(decoder.stepper_for(sampling), prompt.features, prompt.state, sampling))
-    pieces = model.tokenizer.spaced(map(model.vocabulary.spell, spelt), after=prompt.tokens)
-    if model.tokenizer.kind != "char" and typed[-1:].isspace():  # the space has been typed already
-        pieces = itertools.chain((piece.lstrip(" ") for piece in itertools.islice(pieces, 1)), pieces)
-    return Generation(
-        model.name, prompt.unknown, zip(ids, pieces, strict=True), seconds=time.perf_counter() - started
-    )
+    for i, text in enumerate(texts):
+        text.state = [part[i : i + 1] for part in state]

@@ -4,102 +4,79 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from textgen.data.files import read_files, read_text
+from textgen.data.files import MOST_BYTES, Source, read_files, read_text
 from textgen.data.tokenizer import END, pieces
-from textgen.data.vocabulary import BOS, EOS, UNK, Ids
-from textgen.messages import TextgenError
+from textgen.data.vocabulary import BOS, EOS, PAD, UNK, Ids
+from textgen.fast.network import FastNetwork, fast_network
+from textgen.inference.step import Array, overflowed
+from textgen.messages import Message, TextgenError
 from textgen.models.checkpoint import Model
-from textgen.models.hardware import linear
 from textgen.models.network import Network
 from textgen.settings import Reading
 
-_STRETCH, _ROWS, _BLOCK = 1024, 32, 64  # see `_side_by_side`
-_LOGITS = 1 << 21  # held at once
+Tick = Callable[[float], None]  # is told the share done, and may raise to stop
+PLAIN_ROWS = 256  # tokens whose logits the plain network makes at once
+BATCH_TOKENS = 8192  # when short texts are scored side by side
+SPELLING = 8 * math.log(2)  # nats for each byte of an unknown token
 
 
-def read_through(network: Network, ids: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Read one long text. Yields the features of each part, and the state after it."""
-    state, start, parallel = network.zero_state(1), 0, ids.is_cpu
-    while start < len(ids):
-        rows = min(_ROWS, (len(ids) - start) // _STRETCH) if parallel else 0
+def logits_at(network: Network, inputs: Tensor, wanted: Tensor, fast: FastNetwork | None) -> Iterator[Tensor]:
+    """Read inputs, [time, batch], from a zero state. Yields the `wanted` places' logits, some at a time."""
+    if fast:
+        yield from fast.logits_at(inputs, wanted)
+        return
+    state, steps = None, max(1, PLAIN_ROWS // inputs.shape[1])
+    for ids, mask in zip(inputs.split(steps), wanted.split(steps), strict=True):
         with torch.no_grad():
-            if rows >= 8:
-                stretches = ids[start : start + rows * _STRETCH].view(rows, -1).T
-                features, state = _side_by_side(network, stretches, state)
-                parallel = len(features) == stretches.numel()
-            else:
-                features, state = network(ids[start : start + _STRETCH, None], state)
-                features = features[:, 0]
-        yield features, state
-        start += len(features)
+            logits, state = network(ids, state)
+        yield logits[mask]
 
 
-def _side_by_side(network: Network, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """Read consecutive stretches, ids[:, 0], ids[:, 1] and so on, as one batch.
-
-    All but the first start from a guess. They are then read again, each from the state in which
-    the one before it ended, until they rejoin their earlier path: a network forgets. If it does
-    not, only the stretches known to be right are returned.
-    """
-    blocks, rows = ids.split(_BLOCK), ids.shape[1]
-    features: dict[int, Tensor] = {}
-    after: dict[int, Tensor] = {}
-    ends = network.zero_state(rows)
-    for _ in range(4):
-        current = torch.cat([state, ends[:, :, :-1]], 2)
-        for i, block in enumerate(blocks):
-            features[i], current = network(block, current)
-            if i in after and torch.allclose(current, after[i], rtol=1e-5, atol=1e-5):
-                return torch.cat(list(features.values())).transpose(0, 1).flatten(0, 1), ends[:, :, -1:]
-            after[i] = current
-        ends = current
-    return torch.cat(list(features.values()))[:, :4].transpose(0, 1).flatten(0, 1), ends[:, :, 3:4]
+def losses_at(
+    network: Network, inputs: Tensor, targets: Tensor, fast: FastNetwork | None
+) -> Iterator[Tensor]:
+    """The loss in nats of each target that is not PAD, under the full softmax, some at a time."""
+    wanted, done = targets != PAD, 0
+    targets = targets[wanted]
+    for logits in logits_at(network, inputs, wanted, fast):
+        true = targets[done : (done := done + len(logits))]
+        yield -logits.log_softmax(-1).gather(1, true[:, None])[:, 0].float()
 
 
-def log_probabilities(network: Network, features: Tensor) -> Iterator[Tensor]:
-    """The full softmax, a few rows at a time."""
-    weight, bias = (w.detach().to(features.dtype) for w in network.output_layer())
-    for rows in features.split(max(64, (_LOGITS << 5 * features.is_cuda) // len(weight))):
-        yield linear(rows, weight, bias).log_softmax(-1)
+def text_losses(network: Network, ids: Ids, plain: bool = False) -> Iterator[Array]:
+    """The losses of one text's tokens, in order, some at a time."""
+    text = torch.from_numpy(np.append(BOS, ids))[:, None].to(network.device)
+    for losses in losses_at(network, text[:-1], text[1:], fast_network(network, plain)):
+        yield losses.cpu().numpy()
 
 
-def losses_of(network: Network, features: Tensor, targets: Tensor) -> Tensor:
-    """Each target's loss in nats. features: [tokens, width]."""
-    losses, done = torch.empty(len(targets), device=targets.device), 0
-    for chunk in log_probabilities(network, features):
-        rows = slice(done, done := done + len(chunk))
-        losses[rows] = -chunk.gather(1, targets[rows, None])[:, 0]
-    return losses
-
-
-def token_losses(
-    network: Network, ids: Ids, tick: Callable[[float], None] | None = None
-) -> NDArray[np.float32]:
-    """The loss of each token of a text. `tick` is told the share done, and may raise to stop."""
-    text = torch.from_numpy(np.append(BOS, ids)).to(network.embedding.weight.device)
+def token_losses(network: Network, ids: Ids, tick: Tick | None = None, plain: bool = False) -> Array:
     losses, done = np.empty(len(ids), np.float32), 0
-    for features, _ in read_through(network, text[:-1]):
-        for part in features.split(2048):
-            rows = slice(done, done := done + len(part))
-            losses[rows] = losses_of(network, part, text[1:][rows]).cpu().numpy()
-            if tick:
-                tick(done / len(ids))
+    for some in text_losses(network, ids, plain):
+        losses[done : (done := done + len(some))] = some
+        if tick:
+            tick(done / len(ids))
     return losses
-
-
-def overflowed() -> TextgenError:
-    return TextgenError("This model's numbers overflow. Train it again with a lower rate.")
 
 
 def perplexity_of(loss: float) -> float:
     return math.exp(min(loss, 700))
+
+
+class Figures(TypedDict):
+    model: str
+    tokens: int
+    unknown: int
+    loss: float
+    perplexity: float
+    bits_per_char: float
 
 
 @dataclass
@@ -112,25 +89,84 @@ class Score:
     bits_per_char: float  # charges for spelling out unknown tokens, so it ranks any two texts
     characters: int
     ids: Ids = field(repr=False)
-    losses: NDArray[np.float32] = field(repr=False)  # per token, in nats
+    losses: Array = field(repr=False)  # per token, in nats
     unknown_tokens: list[str] = field(repr=False)  # as spelt, in order of occurrence
 
-    def figures(self) -> dict[str, Any]:
-        names = ("model", "tokens", "unknown", "loss", "perplexity", "bits_per_char")
-        return {name: getattr(self, name) for name in names}
+    @property
+    def spelling_losses(self) -> NDArray[np.float64]:
+        """What bits per character adds to each token's loss: nothing, unless the token is unknown."""
+        charges = np.zeros(self.tokens)
+        charges[self.ids == UNK] = [SPELLING * len(token.encode()) for token in self.unknown_tokens]
+        return charges
+
+    def figures(self) -> Figures:
+        return Figures(
+            model=self.model, tokens=self.tokens, unknown=self.unknown, loss=self.loss,
+            perplexity=self.perplexity, bits_per_char=self.bits_per_char,
+        )  # fmt: skip
 
 
-def texts_for(
-    models: Sequence[Model], typed: str, file: str | Path | None = None, column: str = "", encoding: str = ""
-) -> list[str]:
-    """Typed text, or a file, split into documents as each model's training text was."""
-    if file is None:  # no end marker follows typed text
-        return [read_text(typed, ends_at_line_breaks(model)).text.removesuffix(END) for model in models]
-    texts = {}
-    for documents in {model.tokenizer.documents for model in models}:
-        text = read_files([Path(file)], Reading(lines=documents, column=column, encoding=encoding)).text
-        texts[documents] = text if documents else text.replace(END, "\n")
-    return [texts[model.tokenizer.documents] for model in models]
+@dataclass
+class _Encoded:
+    ids: Ids
+    unknown: list[str]
+    characters: int
+
+    def scored(self, model: Model, losses: Array) -> Score:
+        nats = float(losses.sum(dtype=float))
+        if not math.isfinite(nats):
+            raise overflowed()
+        bits = (nats + SPELLING * len("".join(self.unknown).encode())) / math.log(2)
+        loss = nats / len(self.ids)
+        return Score(
+            model.name, len(self.ids), len(self.unknown), loss, perplexity_of(loss), bits / self.characters,
+            self.characters, self.ids, losses, self.unknown,
+        )  # fmt: skip
+
+
+def _encode(model: Model, text: str) -> _Encoded:
+    tokenizer = model.tokenizer
+    if not (prepared := tokenizer.prepare(text)).replace(END, "").strip():
+        raise TextgenError(
+            "There is nothing to score in {text!r:.40}. Give a text with some words in it.", text=text
+        )
+    parts, unknown = [], []
+    for piece in pieces(prepared):
+        tokens = tokenizer.split(piece)
+        parts.append(model.vocabulary.encode(tokens))
+        unknown += [tokens[i] for i in np.flatnonzero(parts[-1] == UNK)]
+    return _Encoded(np.concatenate(parts), unknown, tokenizer.characters(prepared))
+
+
+def score(model: Model, text: str, tick: Tick | None = None, plain: bool = False) -> Score:
+    """Score one of the texts that `texts_for` returns."""
+    encoded = _encode(model, text)
+    return encoded.scored(model, token_losses(model.network, encoded.ids, tick, plain))
+
+
+def score_each(
+    model: Model, texts: Sequence[str], tick: Tick | None = None, plain: bool = False
+) -> list[Score]:
+    """Score each text as if it were typed alone. Texts of about one length go as one batch."""
+    encoded = [_encode(model, as_scored(model, text)) for text in texts]
+    waiting = sorted(range(len(texts)), key=lambda i: len(encoded[i].ids))
+    fast, scores = fast_network(model.network, plain), {}
+    while waiting:
+        longest = len(encoded[waiting[-1]].ids)
+        batch = [waiting.pop() for _ in range(min(len(waiting), max(1, BATCH_TOKENS // longest)))]
+        ids = np.full((longest + 1, len(batch)), PAD)  # [time, texts]
+        for column, i in enumerate(batch):
+            ids[: len(encoded[i].ids) + 1, column] = BOS, *encoded[i].ids
+        found, text = [], torch.from_numpy(ids)
+        for some in losses_at(model.network, text[:-1], text[1:], fast):
+            found.append(some.numpy())
+            if tick:
+                tick(len(scores) / len(texts))
+        losses = np.zeros(ids[1:].shape, np.float32)
+        losses[ids[1:] != PAD] = np.concatenate(found)
+        for column, i in enumerate(batch):
+            scores[i] = encoded[i].scored(model, losses[: len(encoded[i].ids), column].copy())
+    return [scores[i] for i in range(len(texts))]
 
 
 def ends_at_line_breaks(model: Model) -> bool:
@@ -138,46 +174,61 @@ def ends_at_line_breaks(model: Model) -> bool:
     return model.tokenizer.documents and bool(model.vocabulary.encode(["\n"])[0] == UNK)
 
 
-def score(model: Model, text: str, tick: Callable[[float], None] | None = None) -> Score:
-    """Score one of the texts that `texts_for` returns."""
-    text = model.tokenizer.prepare(text)
-    if not text.replace(END, "").strip():
-        raise TextgenError("There is nothing to score. Give a text with some words in it.")
-    parts, unknown, characters = [], [], 0
-    for piece in pieces(text):
-        tokens = model.tokenizer.split(piece)
-        parts.append(model.vocabulary.encode(tokens))
-        unknown += [tokens[i] for i in np.flatnonzero(parts[-1] == UNK)]
-        # Words do not predict the spaces between them, so extra spaces must not dilute the bits.
-        characters += len(piece) if model.tokenizer.kind == "char" else len(" ".join(piece.split())) + 1
-    characters -= model.tokenizer.kind != "char"
-    ids = np.concatenate(parts)
-    losses = token_losses(model.network, ids, tick)
-    nats = float(losses.sum(dtype=float))
-    if not math.isfinite(nats):
-        raise overflowed()
-    bits = nats / math.log(2) + 8 * len("".join(unknown).encode())
-    loss = nats / len(ids)
-    return Score(
-        model.name, len(ids), len(unknown), loss, perplexity_of(loss), bits / characters, characters,
-        ids, losses, unknown,
-    )  # fmt: skip
+def as_scored(model: Model, text: str) -> str:
+    """Typed text or a file's, with end markers between its documents as the model expects them."""
+    if not model.tokenizer.documents:
+        return text.removesuffix(END).replace(END, "\n")
+    if END not in text and ends_at_line_breaks(model):
+        text = read_text(text, lines=True).text
+    return text.removesuffix(END).strip()
+
+
+def _source(
+    typed: str, file: str | Path | None, column: str, encoding: str, most: int, txt_as_table: bool
+) -> Source:
+    if file is None:
+        return read_text(typed, lines=False)
+    return read_files(
+        [Path(file)], Reading(lines=False, column=column, encoding=encoding), most, txt_as_table
+    )
+
+
+def texts_for(
+    models: Sequence[Model], typed: str, file: str | Path | None = None, column: str = "", encoding: str = "",
+    most: int = MOST_BYTES, txt_as_table: bool = True,
+) -> tuple[list[str], list[Message]]:  # fmt: skip
+    """The text for each model to score, and notes on how a file was read."""
+    source = _source(typed, file, column, encoding, most, txt_as_table)
+    return [as_scored(model, source.text) for model in models], source.notes
+
+
+def rows_for(
+    typed: str, file: str | Path | None = None, column: str = "", encoding: str = "",
+    most: int = MOST_BYTES, txt_as_table: bool = True,
+) -> tuple[list[str], list[Message]]:  # fmt: skip
+    """A text's lines or a table's rows, and notes on how a file was read."""
+    source = _source(typed, file, column, encoding, most, txt_as_table)
+    if not (rows := source.rows()):
+        raise TextgenError(
+            "There is nothing to score in {text!r:.40}. Give a text with some words in it.", text=""
+        )
+    return rows, source.notes
 
 
 def spelling(model: Model, result: Score, first: int | None = None) -> list[str]:
-    """The scored tokens, with unknown ones as they were typed."""
+    """The scored tokens as they show, with unknown ones as they were typed."""
     unknown = iter(result.unknown_tokens)
-    return [next(unknown) if i == UNK else model.vocabulary.spell(i) for i in result.ids[:first].tolist()]
+    tokens = [next(unknown) if i == UNK else model.vocabulary.spell(i) for i in result.ids[:first].tolist()]
+    return model.tokenizer.shown(tokens)
 
 
 def guesses(model: Model, ids: Ids, count: int = 3) -> list[list[tuple[str, float]]]:
     """What the model expected in place of each token: its likeliest tokens and their probabilities."""
-    found = []
-    for features, _ in read_through(model.network, torch.from_numpy(np.append(BOS, ids[:-1]))):
-        for chunk in log_probabilities(model.network, features):
-            best = chunk[:, EOS:].topk(min(count, chunk.shape[1] - EOS))
-            for row, chances in zip((best.indices + EOS).tolist(), best.values.exp().tolist(), strict=True):
-                found.append([(model.vocabulary.tokens[i], p) for i, p in zip(row, chances, strict=True)])
+    inputs, found = torch.from_numpy(np.append(BOS, ids[:-1]))[:, None], []
+    for logits in logits_at(model.network, inputs, inputs >= 0, fast_network(model.network)):
+        best = logits.softmax(-1)[:, EOS:].topk(min(count, logits.shape[1] - EOS))
+        for row, chances in zip((best.indices + EOS).tolist(), best.values.tolist(), strict=True):
+            found.append([(model.vocabulary.tokens[i], p) for i, p in zip(row, chances, strict=True)])
     return found
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from textgen.messages import TextgenError
 from textgen.models.checkpoint import Model, load_model
+from textgen.models.own import Cells
 from textgen.settings import CELLS
 
 _PACKAGE = Path(__file__).parent.parent
@@ -21,8 +22,12 @@ def shipped_sets() -> dict[str, list[Path]]:
     return {folder.name: found for folder in sorted(SHIPPED.glob("*")) if (found := checkpoints_in(folder))}
 
 
-def load(name: str | Path) -> list[Model]:
-    """Load a shipped set (`ag-news`), one of its cells (`ag-news/lstm`), a file or a folder."""
+def load(name: str | Path, cells: Cells = ()) -> list[Model]:
+    """Load a shipped set (`ag-news`), one of its cells (`ag-news/lstm`), a file or a folder.
+
+    `cells` supplies the classes of any cells of one's own.
+    """
+    cells = [cell for cell in cells if not isinstance(cell, str)]  # so that `train`'s list will do
     sets = shipped_sets()
     shipped = {f"{group}/{path.stem}": path for group, paths in sets.items() for path in paths}
     if found := [load_model(p, key) for key, p in shipped.items() if name in (key, p.parent.name)]:
@@ -31,7 +36,7 @@ def load(name: str | Path) -> list[Model]:
     if not path.exists():
         path = path.with_name(path.name + ".safetensors")
     if paths := [path] if path.is_file() else checkpoints_in(path):
-        return [load_model(each) for each in paths]
+        return [load_model(each, cells=cells) for each in paths]
     raise TextgenError(
         "There is no model {name}. Give a checkpoint, a folder of them, or one of: {sets}.",
         name=name, sets=", ".join(sets),

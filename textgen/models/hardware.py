@@ -1,22 +1,21 @@
-"""What this machine does quickly, and how to ask it."""
+"""This machine: its cores, its GPU if that works, and how threads share them."""
 
 import contextlib
 import ctypes
 import functools
 import os
 import platform
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from textgen.messages import TextgenError
+from textgen.messages import Message, TextgenError
 
-_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 _CORES = torch.get_num_threads()  # read before any thread changes the default
+_global_generator = threading.RLock()
 
 
 def cores() -> int:
@@ -24,29 +23,52 @@ def cores() -> int:
     return max(1, min(_CORES, int(float(os.environ.get("CPU_CORES", _CORES)))))
 
 
+def _gpus() -> list[str]:
+    # A ZeroGPU Space pretends to have a GPU, but lends one only to a marked function.
+    lent = os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
+    return [] if lent else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+
+
+@functools.cache
+def gpu_fault(name: str) -> Message | None:
+    """Why a GPU cannot be used, if it cannot. torch also counts cards too old for it to run on."""
+    try:
+        with seeded(0), torch.enable_grad():
+            outputs, _ = torch.nn.LSTM(8, 8).to(name)(torch.ones(2, 2, 8, device=name))
+            outputs.sum().backward()
+            outputs.sum().item()
+    except Exception as error:
+        return Message("The GPU failed a trial step ({reason:.200}).", reason=str(error).split("\n")[0])
+    return None
+
+
 def choose_device(name: str) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    usable = ["cuda"] * bool(gpus) + gpus + ["cpu"]
-    if name != "auto" and name not in usable:
+    gpus = _gpus()
+    if name == "auto":
+        return torch.device(next((gpu for gpu in gpus if not gpu_fault(gpu)), "cpu"))
+    if name not in (listed := ["cuda"] * bool(gpus) + gpus + ["cpu"]):
         raise TextgenError(
             "The device {name!r:.40} is not available. Choose from: {usable}.",
-            name=name, usable=", ".join(usable),
+            name=name, usable=", ".join(listed),
         )  # fmt: skip
-    return torch.device(usable[0] if name == "auto" else name)
+    if name != "cpu" and (fault := gpu_fault(name)):
+        raise TextgenError("{fault} Use the device cpu, or update the driver.", fault=fault)
+    return torch.device(name)
 
 
-def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bf16 where the hardware multiplies it. Emulated, it is many times slower than fp32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:  # oneDNN says yes on any AVX-512, and the processor's flags ignore oneDNN's switches
-        native = _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        native = native and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+def device_notes(name: str) -> list[Message]:
+    """Say why `auto` passed over a GPU."""
+    if name == "auto" and _gpus() and choose_device(name).type == "cpu":
+        return [Message("{fault} The run uses the CPU.", fault=gpu_fault(_gpus()[0]))]
+    return []
 
 
-def has_fast_int8() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_vnni_supported()
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Borrow torch's global generator, from which a module's constructor draws its weights."""
+    with _global_generator, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def prepare_thread(threads: int) -> None:
@@ -58,11 +80,11 @@ def prepare_thread(threads: int) -> None:
 
 
 @contextlib.contextmanager
-def lanes(count: int) -> Iterator[Callable[..., Iterator[Any]]]:
+def parallel_map(count: int) -> Iterator[Callable[..., Iterator[Any]]]:
     """Give a `map` that shares the cores among `count` threads.
 
-    A single lane is the caller's own thread. A second thread would start a second OpenMP team, and
-    with more team members than cores they sleep between operations, which halves the speed.
+    A single thread is the caller's own. A second would start a second OpenMP team, and with more
+    team members than cores they sleep between operations, which halves the speed.
     """
     before = torch.get_num_threads()
     try:
@@ -85,22 +107,6 @@ def keep_freed_memory() -> None:
         for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
             ctypes.CDLL(None).mallopt(option, megabytes << 20)
         ctypes.CDLL(None).mallopt(most_heaps, 1)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` without autograd. In fp32, oneDNN is up to twice as fast as torch's default."""
-    if _ONEDNN and x.is_cpu and x.dtype == torch.float32 and x.is_contiguous() and len(x) > 1:
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
-
-
-def packed(weight: Tensor, rows: int, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-    """`linear` for a weight that is used many times, and so is worth laying out for oneDNN."""
-    if not (_ONEDNN and weight.is_cpu and rows > 1 and weight.dtype != torch.float64):
-        return lambda x: F.linear(x, weight, bias)
-    laid_out = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
-    product = torch.ops.mkldnn._linear_pointwise.default
-    return lambda x: product(x, laid_out, bias, "none", [], "")
 
 
 def describe(device: torch.device) -> str:

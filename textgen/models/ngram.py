@@ -11,6 +11,7 @@ from textgen.data.corpus import Corpus
 from textgen.data.vocabulary import BOS, EOS, Ids
 
 Floats = NDArray[np.float64]
+ORDER = 5
 MOST_TOKENS = 4_000_000  # counted from a larger corpus; each takes about 100 bytes while it is built
 
 
@@ -19,7 +20,7 @@ def unigram_losses(counts: NDArray[np.int64], text: Ids) -> Floats:
     return -np.log((counts[text] + 1) / (counts.sum() + len(counts)))
 
 
-def kneser_ney_losses(train: Ids, text: Ids, vocabulary: int, order: int = 5) -> Floats:
+def kneser_ney_losses(train: Ids, text: Ids, vocabulary: int, order: int = ORDER) -> Floats:
     """Each token's loss in nats. Context does not reach back past the end of a document."""
     ids = np.concatenate([np.array([BOS]), train, np.array([BOS]), text])
     seen, asked = slice(1, len(train) + 1), slice(len(train) + 2, None)
@@ -66,11 +67,18 @@ def _discounts(counts: NDArray[np.int64]) -> Floats:
     return np.append(0, np.clip(estimate, 0.05, k))
 
 
-def baseline_losses(corpus: Corpus, split: str) -> dict[str, Floats]:
-    """The per-token losses of both baselines on a held-out text."""
+def baseline_losses(
+    corpus: Corpus, split: str, positions: NDArray[np.int64] | None = None
+) -> dict[str, Floats]:
+    """The per-token losses of both baselines on a held-out text, or on runs of it: [time, rows]."""
     text, vocabulary = corpus.held_out[split], len(corpus.vocabulary)
+    wanted: NDArray[np.bool_] | slice = slice(None)
+    if positions is not None:  # only those runs are read, each after the tokens that are its context
+        places = (positions[0] + np.arange(1 - ORDER, len(positions))[:, None]).T
+        text = np.where(places < 0, EOS, text[np.maximum(places, 0)]).ravel()
+        wanted = (places >= positions[0][:, None]).ravel()
     name = "5-gram" if len(corpus.train) <= MOST_TOKENS else f"5-gram ({MOST_TOKENS // 10**6}M tokens)"
     return {
-        "1-gram": unigram_losses(corpus.counts, text),
-        name: kneser_ney_losses(corpus.train[:MOST_TOKENS], text, vocabulary),
+        "1-gram": unigram_losses(corpus.counts, text)[wanted],
+        name: kneser_ney_losses(corpus.train[:MOST_TOKENS], text, vocabulary)[wanted],
     }

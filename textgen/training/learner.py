@@ -3,24 +3,33 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from textgen.data.batches import Batch
 from textgen.data.vocabulary import PAD
-from textgen.inference.scoring import losses_of
+from textgen.fast import trial
+from textgen.fast.adam import fastest_adam
+from textgen.fast.arithmetic import fastest_dtype
+from textgen.fast.loss import SampledSoftmax, fast_loss
+from textgen.inference.scoring import losses_at
 from textgen.messages import Message
-from textgen.models.network import Network, Noise
-from textgen.settings import Learning
-from textgen.training.loss import Shortlist, cross_entropy
-from textgen.training.optimizer import Optimizer
+from textgen.models.dropout import Dropout
+from textgen.models.network import Network
+from textgen.models.state import from_parts, parts_of
+from textgen.settings import Course, Learning
+from textgen.training.optimizer import Adam, Optimizer, Soap, adam_update
+from textgen.training.records import Divergence, History, Point
+from textgen.training.step import next_token_loss, train_step
 
 WARM_UP_STEPS = 10
 DECAY = 0.7  # the last share of the budget, over which the rate falls to zero
 PATIENCE = 20  # steps above twice the loss of blind guessing, before a cell has diverged
+HALF_MAX = 65_504  # the largest fp16 number; a weight past it could not be stored
 
 
 @dataclass
@@ -34,39 +43,36 @@ class Standing:
     best_step: int = 0
     halvings: int = 0
     bad_steps: int = 0
-    diverged: str = ""  # "not finite" or "too high"
+    diverged: Divergence | None = None
     unplotted: list[list[float]] = field(default_factory=list)  # loss, norm and rate per step
-    history: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # curve, column
+    history: History = field(default_factory=dict)
 
 
 class Learner:
-    def __init__(
-        self, network: Network, settings: Learning, counts: Tensor, dtype: torch.dtype, seed: int
-    ) -> None:
-        self.network, self.settings, self.dtype = network, settings, dtype
-        self.device = network.embedding.weight.device
-        self.generator = torch.Generator(self.device).manual_seed(seed)
-        self.noise = Noise(self.generator, settings.dropout, settings.weight_drop)
-        self.optimizer = Optimizer(network, settings, dtype)
-        sampled = settings.negatives and self.device.type == "cpu"  # a GPU would have to wait for it
-        self.shortlist = Shortlist(counts, settings.negatives) if sampled else None
-        network.embedding.sparse = bool(sampled)
-        self.state = network.zero_state(1, dtype)
-        self.best = self.weights()
-        self.standing = Standing()
+    def __init__(self, network: Network, settings: Learning, course: Course, counts: Tensor) -> None:
+        self.network, self.settings, self.device = network.eval(), settings, network.device
+        self.generator = torch.Generator(self.device).manual_seed(course.seed)
+        self.dropout = Dropout(settings.dropout, settings.weight_drop, self.generator)
+        self.state, self.best, self.standing = network.zero_state(1), self.weights(), Standing()
 
-    def step(self, batch: Batch, number: int, rate: float) -> Tensor:
-        """Learn from one batch. Returns the loss, the gradient's norm and the tokens counted."""
-        state = self.state.detach().masked_fill(batch.fresh[:, None], 0)
-        features, self.state = self.network(batch.inputs, state, self.noise)  # [time, batch, width]
-        features, targets = features[-len(batch.targets) :].flatten(0, 1), batch.targets.flatten()
-        (weight, bias), counted = self.network.output_layer(), targets != PAD
-        if self.shortlist:
-            loss, reported = self.shortlist.loss(features, weight, bias, targets, counted, self.generator)
-        else:
-            loss = reported = cross_entropy(features, weight, bias, targets, counted)[0]
-        loss.backward()
-        return torch.stack([reported.detach(), self.optimizer.step(number, rate), counted.sum()])
+        self.fast, adam = None, adam_update
+        if trial.allowed(plain=course.plain):
+            adam = fastest_adam(adam_update, self.device)
+        if trial.allowed(network, course.plain):
+            dtype = fastest_dtype(self.device) if course.precision == "auto" else torch.float32
+            self.fast = fast_loss(network, next_token_loss, dtype)
+        if self.fast and settings.negatives:
+            sparse = settings.optimizer == "soap"  # SGD and Adam stay as the textbook has them
+            self.fast = replace(
+                self.fast, sampled=SampledSoftmax(counts, settings.negatives, self.generator, sparse)
+            )
+        self.dtype = self.fast.fast.dtype if self.fast else torch.float32
+        self.optimizer = Optimizer(network, settings)
+        if settings.optimizer != "sgd":
+            is_soap = settings.optimizer == "soap"
+            self.optimizer = (
+                Soap(network, settings, adam, self.dtype) if is_soap else Adam(network, settings, adam)
+            )
 
     def rate(self, number: int, progress: float) -> float:
         settings = self.settings
@@ -75,48 +81,75 @@ class Learner:
             share = min(share, number / WARM_UP_STEPS, (1 - progress) / DECAY)
         return settings.rate * share / 2**self.standing.halvings
 
+    @torch.enable_grad()
     def learn(self, batches: Sequence[Batch], progress: Sequence[float]) -> None:
         """Take a step on each batch. `progress` is the share of the budget spent before each."""
-        standing = self.standing
+        network, standing, results, rates = self.network.train(), self.standing, [], []
         clock = time.thread_time if self.device.type == "cpu" else time.perf_counter
         started = clock()
-        numbers = range(standing.steps + 1, standing.steps + 1 + len(batches))
-        rates = list(map(self.rate, numbers, progress))
-        with torch.enable_grad():
-            results = torch.stack(
-                list(map(self.step, batches, numbers, rates))
-            ).tolist()  # the only wait for a GPU
+        fast = self.fast if trial.allowed(network) else None  # a hook may have been added since
+        network.embedding.sparse = bool(fast and fast.sampled and fast.sampled.sparse)
+        for batch, share in zip(batches, progress, strict=True):
+            rates.append(self.rate(self.optimizer.steps + 1, share))
+            loss, norm, self.state = train_step(
+                network, self.optimizer, batch, self.state, self.dropout, rates[-1], self.settings.clip,
+                fast or next_token_loss,
+            )  # fmt: skip
+            results.append(torch.stack([loss, norm, (batch.targets != PAD).sum()]))
+        figures = torch.stack(results).tolist()  # the only wait for a GPU
         standing.seconds += clock() - started
+        network.eval()
 
-        too_high = 2 * math.log(self.network.embedding.num_embeddings)
-        for (loss, norm, tokens), rate in zip(results, rates, strict=True):
+        too_high = 2 * math.log(network.embedding.num_embeddings)
+        for (mean_loss, size, tokens), rate in zip(figures, rates, strict=True):
             standing.steps += 1
             standing.tokens += int(tokens)
-            standing.bad_steps = standing.bad_steps + 1 if loss > too_high else 0
-            if not math.isfinite(loss + norm):
+            standing.bad_steps = standing.bad_steps + 1 if mean_loss > too_high else 0
+            if not math.isfinite(mean_loss + size):
                 standing.diverged = "not finite"
                 return
-            standing.unplotted.append([loss, norm, rate])
+            standing.unplotted.append([mean_loss, size, rate])
             if standing.bad_steps == PATIENCE:
                 standing.diverged = "too high"
                 return
 
-    @torch.no_grad()
+    def warm_up(self, batch: Batch) -> None:
+        """Go through a step's arithmetic and change nothing: a GPU sets itself up on first use."""
+        with torch.enable_grad():
+            state = self.network.train().zero_state(len(batch.fresh))
+            (self.fast or next_token_loss)(self.network, batch, state, Dropout())[0].backward()
+        self.network.eval().zero_grad()
+
     def loss_on(self, batch: Batch) -> float:
         """The mean loss on a held-out sample, under the full softmax."""
-        features, _ = self.network(batch.inputs, self.network.zero_state(len(batch.fresh), self.dtype))
-        features = features[-len(batch.targets) :].flatten(0, 1)
-        return losses_of(self.network, features, batch.targets.flatten()).mean().item()
+        targets = F.pad(batch.targets, (0, 0, len(batch.inputs) - len(batch.targets), 0), value=PAD)
+        fast = self.fast.fast if self.fast and trial.allowed(self.network) else None
+        return torch.cat(list(losses_at(self.network, batch.inputs, targets, fast))).mean().item()
+
+    def is_sound(self) -> bool:
+        """A step can ruin the weights, and the loss shows that only at the next step."""
+        ranges = (weight.detach().aminmax() for weight in self.network.parameters())
+        return not self.standing.diverged and all(low > -HALF_MAX and high < HALF_MAX for low, high in ranges)
 
     def review(self, loss: float | None) -> None:
         """Keep the weights if their validation loss is the best yet, or if there is none to go by."""
         standing = self.standing
-        if loss is None or standing.best_loss is None or loss < standing.best_loss:
+        if self.would_keep(loss):
             self.best, standing.best_loss, standing.best_step = self.weights(), loss, standing.steps
         elif self.settings.schedule == "plateau":
             standing.halvings += 1
 
-    def plot(self, curve: str, **values: Any) -> dict[str, Any]:
+    def check_best_again(self, batch: Batch) -> None:
+        latest = self.weights()
+        self.network.load_state_dict(self.best)
+        self.standing.best_loss = self.loss_on(batch)
+        self.network.load_state_dict(latest)
+
+    def would_keep(self, loss: float | None) -> bool:
+        best = self.standing.best_loss
+        return not self.standing.bad_steps if loss is None else best is None or loss < best
+
+    def plot(self, curve: str, **values: Any) -> Point:
         """Add a point to one of the curves in the history."""
         standing = self.standing
         point = {"step": standing.steps, "tokens": standing.tokens, "seconds": standing.seconds, **values}
@@ -126,9 +159,9 @@ class Learner:
             column: [*columns.get(column, ()), float(f"{value:.5g}") if isinstance(value, float) else value]
             for column, value in point.items()
         }
-        return point
+        return cast(Point, point)
 
-    def history(self) -> dict[str, dict[str, list[Any]]]:
+    def history(self) -> History:
         """The curves as they stand now."""
         return dict(self.standing.history)
 
@@ -139,10 +172,16 @@ class Learner:
         """With `standing`, everything that the next step depends on."""
         groups = {"now": self.network.state_dict(), "best": self.best, "optimizer": self.optimizer.state}
         named = {f"{group}/{name}": t for group, tensors in groups.items() for name, t in tensors.items()}
-        return named | {"state": self.state.detach(), "generator": self.generator.get_state()}
+        state = {f"state{i}": part.detach().clone() for i, part in enumerate(parts_of(self.state))}
+        return named | state | {"generator": self.generator.get_state()}
 
     def restore(self, tensors: dict[str, Tensor], standing: Standing) -> None:
-        self.state, self.standing = tensors["state"].to(self.device, self.dtype), standing
+        parts = (tensors[f"state{i}"].to(self.device) for i in range(len(parts_of(self.state))))
+        self.state, self.standing, self.optimizer.steps = (
+            from_parts(parts, self.state),
+            standing,
+            standing.steps,
+        )
         for name, tensor in self.tensors().items():
             if "/" in name:
                 tensor.copy_(tensors[name])
@@ -152,11 +191,8 @@ class Learner:
 
 def why_diverged(reason: str, step: int) -> Message:
     if reason == "not finite":
-        return Message(
-            "Diverged at step {step:,}: the loss is not a finite number. Lower the rate.", step=step
-        )
+        return Message("Diverged at step {step:,}: its numbers overflowed. Lower the rate.", step=step)
     return Message(
-        "Diverged at step {step:,}: for 20 steps the loss was over twice that of blind guessing. "
-        "Lower the rate.",
+        "Diverged at step {step:,}: the loss was over twice that of blind guessing. Lower the rate.",
         step=step,
     )

@@ -1,146 +1,204 @@
-"""The `fast` recipe: fill in what the user left open, from the corpus and the budget alone.
+"""The `fast` recipe: fill in what the user left open, from the corpus and the budget.
 
-Nothing here reads a clock, so the same request on the same machine gives the same plan. The
-constants were tuned on validation text; docs/performance.md has the method.
+Only a budget in seconds brings in the machine's speed. The constants were tuned on validation
+text; docs/performance.md has the method.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-import torch
+from torch import nn
 
 from textgen.data.corpus import Corpus
 from textgen.messages import Message, TextgenError
 from textgen.models import hardware
 from textgen.models.checkpoint import Model
-from textgen.models.network import GATES, count_parameters, multiply_adds
-from textgen.settings import CELLS, Choices, Course, Learning, Shape
+from textgen.models.own import Cells, known_cells
+from textgen.models.sizes import Sizes, sizes_of
+from textgen.settings import BUDGETS, CELLS, Choices, Course, Learning, Shape, for_cell
+from textgen.training.speed import training_speed
 
 DEFAULT_SECONDS = 30
-MOST_BYTES = 16e9  # of estimated training memory, on a CPU
-WIDTH = {"rnn": 1.875, "lstm": 1.0, "gru": 1.0}  # so that a token takes each about the same time
-# At those widths times 256, for an untied and for a tied network.
+MOST_BYTES = 16e9  # of estimated training memory
+LARGE_VOCABULARY = 1500  # above this, the output layer would be most of the work
+
+WINDOW = 24
+FEWEST_ROWS, MOST_ROWS, MOST_GPU_ROWS = 4, 64, 512
+STEPS_PER_EPOCH = 32  # at least, so that a step covers a small part of the text
+
+USUAL_WORK, USUAL_WIDTH, USUAL_ROWS = 5e11, 256, 64  # multiply-adds for one cell, and what suits them
+WIDTH_GROWTH, ROWS_GROWTH = 0.28, 0.3  # each grows as this power of the work
+NARROWEST, WIDEST = 64, 1024
+WIDTH_PER_ROOT = {False: 7, True: 5.2}  # times the text's cube root, for a small and a large vocabulary
+RELATIVE_WIDTH = {"rnn": 1.875}  # so that a token takes each cell about the same time
+
+# At the usual width, for an untied and for a tied network. A cell of one's own gets the GRU's.
 RATE = {"rnn": (0.008, 0.005), "lstm": (0.02, 0.007), "gru": (0.012, 0.005)}
+SGD_RATE = {"rnn": 0.5, "lstm": 4.0, "gru": 2.0}
+FURTHER_RATE = 0.25  # of the usual one, for models that are trained further
+
+NEGATIVES, LONG_NEGATIVES, LONG_WORK = 256, 1024, 5e12
+SLOW_START = 0.7
+CHECK_SHARE = 1 / 30  # of the run's arithmetic
+FEWEST_CHECKS, MOST_CHECKS, PACED_CHECKS = 6, 30, 60
+FEWEST_CHECK_TOKENS, USUAL_CHECK_TOKENS, MOST_CHECK_TOKENS = 2048, 6000, 16_384
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Every setting of a race, with no value left open."""
+
     recipe: str
     course: Course
     shapes: dict[str, Shape]
     learning: dict[str, Learning]
+    sizes: dict[str, Sizes]
     checks: int  # on held-out text, over the whole run
     check_tokens: int
-    asked_batch: str = ""  # if the text was too short for it
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Plan":
-        shapes = {cell: Shape(**each) for cell, each in stored["shapes"].items()}
-        learning = {cell: Learning(**each) for cell, each in stored["learning"].items()}
-        return replace(cls(**stored), course=Course(**stored["course"]), shapes=shapes, learning=learning)
+    remarks: list[Message] = field(default_factory=list)
 
     def notes(self) -> list[Message]:
-        if not self.asked_batch:
-            return []
-        used = f"{self.course.batch} x {self.course.window}"
-        return [
-            Message(
-                "The text is short, so a batch is {used} tokens, not {asked}.",
-                used=used,
-                asked=self.asked_batch,
-            )
-        ]
-
-    def work_per_token(self, vocabulary: int) -> float:
-        """All the cells' multiply-adds for one training token, forward only."""
-        batch = self.course.batch * self.course.window
-        return sum(
-            multiply_adds(cell, _outputs(vocabulary, self.learning[cell].negatives, batch), shape)
-            for cell, shape in self.shapes.items()
-        )
+        return [*self.remarks, *hardware.device_notes(self.course.device)]
 
     def estimated_seconds(self, corpus: Corpus) -> float:
-        """A rough figure: machines of one kind differ by a factor of two."""
-        batch = self.course.batch * self.course.window
-        steps = _budget_in_tokens(self.course, len(corpus.train)) / batch
-        overhead = len(self.shapes) * (4e-4 + 4e-5 * self.course.window)  # calls into torch
-        seconds = steps * (
-            batch * self.work_per_token(len(corpus.vocabulary)) / _speed(self.course) + overhead
+        """A rough figure: it may be out by half."""
+        course, vocabulary = self.course, len(corpus.vocabulary)
+        if (tokens := _budget_in_tokens(course, len(corpus.train))) == math.inf:
+            return course.seconds
+        work = sum(
+            _work_per_token(self.sizes[cell], shape, vocabulary, self.learning[cell].negatives, course)
+            for cell, shape in self.shapes.items()
         )
-        return min(seconds, self.course.seconds or math.inf)
+        calls = len(self.shapes) * (4e-4 + 4e-5 * course.window) / (course.batch * course.window)
+        return min(tokens * (work / training_speed(course) + calls), course.seconds or math.inf)
 
     def estimated_bytes(self, vocabulary: int) -> int:
         """Weights, gradients, Adam's state and the copies for saving; then one batch's activations."""
-        total = 0
+        total, tokens = 0, self.course.batch * self.course.window
         for cell, shape in self.shapes.items():
-            per_token = shape.layers * shape.hidden * (4 * GATES[cell] + 6) + 6 * shape.embedding
-            total += 40 * count_parameters(cell, vocabulary, shape)[1] + 4 * 512 * vocabulary
-            total += 4 * per_token * max(self.course.batch * self.course.window, self.check_tokens)
+            logits = vocabulary * (3 * tokens if self.course.plain else 512)
+            per_token = shape.layers * shape.hidden * (10 if cell == "rnn" else 22) + 6 * shape.embedding
+            total += 40 * self.sizes[cell].total + 4 * (logits + per_token * max(tokens, self.check_tokens))
         return total
 
 
-def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()) -> Plan:
+def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = (), cells: Cells = ()) -> Plan:
+    """`choices` come from `settings.resolve`. Whatever they name is kept, and the rest is chosen to suit."""
+    classes = _classes(choices, start_from, cells)
     size, vocabulary = len(corpus.train), len(corpus.vocabulary)
-    cells = [model.cell for model in start_from] or choices.get("cells", CELLS)
-    if not any(choices.get(budget) for budget in ("seconds", "steps", "epochs")):
+    large = vocabulary > LARGE_VOCABULARY
+    if not any(choices.get(budget) for budget in BUDGETS):
         choices = {**choices, "seconds": DEFAULT_SECONDS}
-    large = vocabulary > 1500  # the output layer would be most of the work
+    course = Course.pick(
+        {"sample_length": 40 if large else 120, "check_every": 0, "sample_every": 0, **choices}
+    )
+    on_gpu = hardware.choose_device(course.device).type == "cuda"
+    all_work = course.seconds * training_speed(course) if course.seconds else math.inf
 
-    # A step covers a small part of the text, and at most about 2,000 tokens.
-    window = choices.get("window", 24)
-    batch = choices.get("batch", int(_between(4, size / 32 / window, 64)))
-    course = Course.pick({"sample_length": 40 if large else 120, **choices, "batch": batch, "window": window})
-    fitted = min(window, max(2, size // 4)) if size < 2 * window else window
-    course = replace(course, window=fitted, batch=min(batch, math.ceil((size + 1) / fitted)))
-    shrunk = course.window < window or (course.batch < batch and "batch" in choices)
-
-    # With more work to spend a wider network pays, until the text is too short to fill it.
+    course, remarks = _choose_batch(course, size, all_work / len(classes), on_gpu)
     most_tokens = _budget_in_tokens(course, size)
-    work = min((course.seconds or math.inf) * _speed(course) / len(cells), most_tokens**1.5 * 1000)
-    width = _between(64, min(256 * (work / 5e11) ** 0.28, (5.2 if large else 7) * size ** (1 / 3)), 1024)
-    embedding = _rounded(width / 2 if large else _between(48, vocabulary / 4, width / 2), 16)
-
-    shapes, learning = {}, {}
-    for cell in cells:
-        sizes = {"embedding": embedding, "hidden": _rounded(width * WIDTH[cell], 32), "tie": large}
-        shapes[cell] = Shape.pick(_over(sizes, choices, cell))
+    work = min(all_work / len(classes), 1000 * most_tokens**1.5)  # for each cell
+    shapes = {cell: _choose_shape(cell, choices, work, size, vocabulary) for cell in classes}
     shapes |= {model.cell: model.network.shape for model in start_from}
-    negatives = (256 if work < 5e12 else 1024) if large and corpus.held_out else 0
-    outputs = _outputs(vocabulary, negatives, course.batch * course.window)
-    cost = sum(multiply_adds(cell, outputs, shape) for cell, shape in shapes.items())
-    tokens = min(most_tokens, (course.seconds or math.inf) * _speed(course) / cost)
-    # A paragraph would be learnt by heart in a blink. Spread that over the time asked for.
-    paced = (
-        {"slow_start": 0.7}
-        if not corpus.held_out and 100 * course.seconds >= size < most_tokens / 1e3
-        else {}
-    )
-    for cell, shape in shapes.items():
-        rate = RATE[cell][shape.tie] * min(1.2, 256 * WIDTH[cell] / shape.hidden) ** 0.6 / shape.layers
-        rate = _over({"rate": rate / 4 if start_from else rate}, choices, cell)["rate"]
-        tuned = _learning(
-            shape, rate, tokens / size if corpus.held_out else 0, size / (course.batch * window)
-        )
-        learning[cell] = Learning.pick(_over({**tuned, **paced, "negatives": negatives}, choices, cell))
+    sizes = {cell: sizes_of(classes[cell], vocabulary, shape) for cell, shape in shapes.items()}
 
-    # Checks take about a thirtieth of the run. A forward pass is a third of a training step.
-    spare = tokens * cost / 10 / sum(multiply_adds(cell, vocabulary, s) for cell, s in shapes.items())
-    checks = 60 if paced else int(_between(6, spare / 6000, 30))
-    asked = f"{batch} x {window}" if shrunk else ""
-    plan = Plan(
-        choices["recipe"],
-        course,
-        shapes,
-        learning,
-        checks,
-        int(_between(2048, spare / checks, 16_384)),
-        asked,
-    )
+    negatives = (NEGATIVES if work < LONG_WORK else LONG_NEGATIVES) if large and corpus.held_out else 0
+    # A GPU would have to wait for the sample to be drawn, and gets through the whole softmax quickly.
+    negatives = 0 if on_gpu or course.plain else choices.get("negatives", negatives)
+    cost = sum(_work_per_token(sizes[cell], shapes[cell], vocabulary, negatives, course) for cell in shapes)
+    tokens = min(most_tokens, all_work / cost)
+    # A paragraph would be learnt by heart in a blink. Spread that over the time asked for.
+    paced = not corpus.held_out and 100 * course.seconds >= size < most_tokens / 1000
+
+    learning = {}
+    for cell, shape in shapes.items():
+        given = for_cell(choices, cell)
+        usual_rate = _choose_rate(cell, shape, course, given.get("optimizer"))
+        rate = given.get("rate", usual_rate * (FURTHER_RATE if start_from else 1))
+        epochs = tokens / size if corpus.held_out else 0
+        automatic = _choose_regularising(shape, rate, epochs, size / (course.batch * course.window))
+        automatic |= {"rate": rate, "slow_start": SLOW_START * paced, "beta2": 0.999 if shape.tie else 0.99}
+        learning[cell] = Learning.pick({**automatic, **given, "negatives": negatives})
+
+    # A check has no backward pass, so it reads three tokens for the price of one.
+    spare = 3 * CHECK_SHARE * tokens * cost / sum(each.multiply_adds for each in sizes.values())
+    checks = PACED_CHECKS if paced else int(_between(FEWEST_CHECKS, spare / USUAL_CHECK_TOKENS, MOST_CHECKS))
+    check_tokens = int(_between(FEWEST_CHECK_TOKENS, spare / checks, MOST_CHECK_TOKENS))
+    plan = Plan(choices["recipe"], course, shapes, learning, sizes, checks, check_tokens, remarks)
     if (needed := plan.estimated_bytes(vocabulary)) > MOST_BYTES:
         raise too_large(needed, MOST_BYTES)
     return plan
+
+
+def _classes(choices: Choices, start_from: Sequence[Model], own: Cells) -> dict[str, type[nn.Module]]:
+    """The cells that will race. Every cell that a setting names must be a known one."""
+    earlier = {model.cell: model.network.cell for model in start_from}
+    known, names = known_cells(own) | earlier, choices.get("cells", CELLS)
+    for name in (
+        *names,
+        *(cell for value in choices.values() if isinstance(value, Mapping) for cell in value),
+    ):
+        if name not in known:
+            raise TextgenError(
+                "There is no cell {name!r:.40}. Choose from {known}, or supply its class.",
+                name=name, known=", ".join(known),
+            )  # fmt: skip
+    return earlier or {name: known[name] for name in names}
+
+
+def _choose_batch(course: Course, size: int, work: float, on_gpu: bool) -> tuple[Course, list[Message]]:
+    """With little work to spend, smaller batches give more steps. A short text may not fill even one."""
+    window = course.window or WINDOW
+    suited = min(USUAL_ROWS * (work / USUAL_WORK) ** ROWS_GROWTH, size / STEPS_PER_EPOCH / window)
+    batch = course.batch or _rounded(_between(FEWEST_ROWS, suited, MOST_GPU_ROWS if on_gpu else MOST_ROWS), 4)
+    fitted = min(window, max(2, size // 4)) if size < 2 * window else window
+    rows, remarks = min(batch, math.ceil((size + 1) / fitted)), []
+    if fitted < window or (course.batch and rows < batch):
+        used, asked = f"{rows} x {fitted}", f"{batch} x {window}"
+        remarks = [
+            Message("The text is short, so a batch is {used} tokens, not {asked}.", used=used, asked=asked)
+        ]
+    return replace(course, window=fitted, batch=rows), remarks
+
+
+def _choose_shape(cell: str, choices: Choices, work: float, size: int, vocabulary: int) -> Shape:
+    """With more work to spend a wider network pays, until the text is too short to fill it."""
+    large = vocabulary > LARGE_VOCABULARY
+    by_work, by_text = (
+        USUAL_WIDTH * (work / USUAL_WORK) ** WIDTH_GROWTH,
+        WIDTH_PER_ROOT[large] * size ** (1 / 3),
+    )
+    width = _between(NARROWEST, min(by_work, by_text), WIDEST)
+    embedding = _rounded(width / 2 if large else _between(48, vocabulary / 4, width / 2), 16)
+    automatic = {
+        "embedding": embedding,
+        "hidden": _rounded(width * RELATIVE_WIDTH.get(cell, 1), 32),
+        "tie": large,
+    }
+    return Shape.pick({**automatic, **for_cell(choices, cell)})
+
+
+def _choose_rate(cell: str, shape: Shape, course: Course, optimizer: str | None) -> float:
+    """A wider or a deeper network needs smaller steps."""
+    like = cell if cell in CELLS else "gru"
+    if optimizer == "sgd":
+        return SGD_RATE[like]
+    narrowness = min(1.2, USUAL_WIDTH * RELATIVE_WIDTH.get(cell, 1) / shape.hidden)
+    return _tidy(RATE[like][shape.tie] * narrowness**0.6 / shape.layers)
+
+
+def _choose_regularising(
+    shape: Shape, rate: float, epochs: float, steps_per_epoch: float
+) -> dict[str, float]:
+    """Regularise in proportion to how often the text will be seen again."""
+    repeats = math.log2(max(1, epochs / 2))
+    forgetting = 0.85 / max(steps_per_epoch, 200)  # each step, so that weights forget over about an epoch
+    return {
+        "weight_decay": _tidy(min(0.5, forgetting / rate)) if epochs else 0,
+        "dropout": _tidy(min(0.4, (0.08 if shape.tie else 0.03) * repeats)),
+        "weight_drop": _tidy(min(0.4, (0.1 if shape.tie else 0.05) * repeats)) if repeats > 1 else 0,
+    }
 
 
 def too_large(needed: float, limit: float) -> TextgenError:
@@ -151,41 +209,14 @@ def too_large(needed: float, limit: float) -> TextgenError:
     )  # fmt: skip
 
 
-def _learning(shape: Shape, rate: float, epochs: float, steps_per_epoch: float) -> dict[str, float]:
-    """Regularise in proportion to how often the text will be seen again."""
-    repeats = math.log2(max(1, epochs / 2))
-    return {
-        "rate": rate,
-        "beta2": 0.999 if shape.tie else 0.99,  # a rare token's row has a gradient only now and then
-        # Weights forget over about an epoch.
-        "weight_decay": min(0.5, 0.85 / (rate * max(steps_per_epoch, 200))) if epochs else 0,
-        "dropout": min(0.4, (0.08 if shape.tie else 0.03) * repeats),
-        "weight_drop": min(0.4, (0.1 if shape.tie else 0.05) * repeats) if repeats > 1 else 0,
-    }
-
-
-def _over(automatic: Choices, choices: Choices, cell: str) -> Choices:
-    """The automatic values, with whatever the user chose for this cell laid over them."""
-    chosen = {name: v.get(cell) if isinstance(v, dict) else v for name, v in choices.items()}
-    return {**automatic, **{name: value for name, value in chosen.items() if value is not None}}
-
-
-def _speed(course: Course) -> float:
-    """Typical training speed, in forward multiply-adds a second."""
-    device = hardware.choose_device(course.device)
-    if device.type == "cuda":
-        return 1e12
-    bf16 = course.precision == "auto" and hardware.fastest_dtype(device) == torch.bfloat16
-    return (2e10 if bf16 else 0.9e10) * hardware.cores() ** (1 if hardware.cores() <= 3 else 0.7)
-
-
 def _budget_in_tokens(course: Course, size: int) -> float:
     return min(course.steps * course.batch * course.window or math.inf, course.epochs * size or math.inf)
 
 
-def _outputs(vocabulary: int, negatives: int, batch: int) -> int:
-    """The rows of the output layer that one training step uses."""
-    return min(vocabulary, negatives + batch // 2) if negatives else vocabulary
+def _work_per_token(sizes: Sizes, shape: Shape, vocabulary: int, negatives: int, course: Course) -> float:
+    """Forward multiply-adds in training. About half of a batch's targets are distinct."""
+    outputs = min(vocabulary, negatives + course.batch * course.window // 2) if negatives else vocabulary
+    return sizes.multiply_adds - (vocabulary - outputs) * (shape.embedding if shape.tie else shape.hidden)
 
 
 def _between(low: float, value: float, high: float) -> float:
@@ -194,3 +225,8 @@ def _between(low: float, value: float, high: float) -> float:
 
 def _rounded(value: float, unit: int) -> int:
     return unit * max(1, round(value / unit))
+
+
+def _tidy(value: float) -> float:
+    """Two digits, so that it can be read out and typed again."""
+    return float(f"{value:.2g}")

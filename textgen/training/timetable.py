@@ -5,31 +5,61 @@ With a budget in steps, all of it follows from the step number, so that a run ca
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from textgen.settings import Course
+from textgen.training.records import Due
 
 ROUND_SECONDS = 0.25  # how long the cells work between meetings, and so how soon a stop is seen
 POINTS = 200  # on a training curve, roughly
+ASIDE_SHARE = 0.1  # of a budget in seconds, for checks and samples together
+LONGEST_IDLE, BUSIEST = 1.0, 8  # see `read_clock`
 
 
 class Timetable:
-    STORED = ("step", "seconds", "plotted", "checked", "checks_done")
+    STORED = ("step", "seconds", "plotted", "checked", "checks_done", "aside_seconds")
 
     def __init__(self, course: Course, steps_per_epoch: int, checks: int) -> None:
         self.course, self.steps_per_epoch, self.checks = course, steps_per_epoch, checks
         limits = [course.steps, math.ceil(course.epochs * steps_per_epoch)]
         self.last_step = min((limit for limit in limits if limit), default=0)
-        self.budget = course.seconds  # may be lowered while the run goes on
+        self.budget = course.seconds
         self.check_every = course.check_every or math.ceil(self.last_step / checks)
         self.by_epoch = course.epoch_reports or course.epoch_checkpoints
         self.step = self.plotted = self.checked = self.checks_done = 0
-        self.seconds = self.step_seconds = self._origin = self._round_began = 0.0
+        self.seconds = self.step_seconds = self.aside_seconds = self._round_began = 0.0
+        self._costs: dict[Due, float] = {"check": 0.0, "sample": 0.0}  # the latest of each, in seconds
 
     def start(self) -> None:
-        self._origin = time.perf_counter() - self.seconds
+        self._clocks = time.perf_counter(), time.process_time()
 
     def read_clock(self) -> None:
-        self.seconds = time.perf_counter() - self._origin
+        """Count the time since the last reading, but not time in which the process hardly ran at all.
+
+        That leaves out a laptop's sleep.
+        """
+        (wall, working), self._clocks = self._clocks, (time.perf_counter(), time.process_time())
+        self.seconds += min(self._clocks[0] - wall, LONGEST_IDLE + BUSIEST * (self._clocks[1] - working))
+
+    @contextmanager
+    def aside(self, kind: Due) -> Iterator[None]:
+        """Time a check or a sample."""
+        self.read_clock()
+        began = self.seconds
+        yield
+        self.read_clock()
+        self._costs[kind] = self.seconds - began
+        self.aside_seconds += self._costs[kind]
+
+    def _can_afford(self, *kinds: Due) -> bool:
+        """Whether these keep within their share so far, with enough left for the last check and sample."""
+        if not self.budget:
+            return True
+        spare = ASIDE_SHARE * self.budget - sum(self._costs.values())
+        early_share = 0.3  # of the spare time, which may be spent at once
+        allowed = spare * (early_share + (1 - early_share) * self.share())
+        return self.aside_seconds + sum(self._costs[kind] for kind in kinds) <= allowed
 
     def share(self, ahead: int = 0) -> float:
         """The share of the budget that is spent, now or so many steps ahead."""
@@ -50,27 +80,25 @@ class Timetable:
             steps = min(steps, round((self.budget - self.seconds) / self.step_seconds))
         return [share for ahead in range(steps) if (share := self.share(ahead)) < 1]
 
-    def finish_round(self, steps: int) -> set[str]:
+    def finish_round(self, steps: int) -> set[Due]:
         """Count the round, and say which of plot, check, sample and epoch are now due."""
         self.read_clock()
         self.step += steps
         self.step_seconds = max(1e-6, (self.seconds - self._round_began) / steps)
-        due = set()
+        due: set[Due] = set()
         if self.by_epoch and self.step % self.steps_per_epoch == 0:
             due |= {"epoch", "check"}
-        if self.check_every and self.step % self.check_every == 0:
+        out_of_time = self.budget and self.budget - self.seconds <= self.step_seconds / 2
+        last = self.step == self.last_step or out_of_time
+        if last or (self.course.check_every and self.step % self.course.check_every == 0):
             due.add("check")
-        if self.budget and not self.course.check_every and self.share() * self.checks >= self.checks_done + 1:
+        if not self.course.check_every and self._wants_check() and self._can_afford("check", "sample"):
             due.add("check")
-        if self.step == self.last_step or (
-            self.budget and self.budget - self.seconds <= self.step_seconds / 2
-        ):
-            due.add("check")
-        early = not (self.checks_done or self.course.check_every) and self.step > 4 * self.checked + 24
-        if early and self.step >= self._next_point():  # a long run's first regular check is far off
-            due.add("check")
-        every = self.course.sample_every
-        if self.step % every == 0 if every else "check" in due or self.step == 1:
+        if every := self.course.sample_every:
+            sampled = self.step % every == 0
+        else:
+            sampled = last or (("check" in due or self.step == 1) and self._can_afford("sample"))
+        if sampled:
             due.add("sample")
         if "check" in due:
             self.checked, self.checks_done = self.step, int(self.share() * self.checks)
@@ -78,6 +106,12 @@ class Timetable:
             self.plotted = self.step
             due.add("plot")
         return due
+
+    def _wants_check(self) -> bool:
+        by_steps = self.check_every and self.step % self.check_every == 0
+        by_time = self.budget and self.share() * self.checks >= self.checks_done + 1
+        early = not self.checks_done and self.step > 4 * self.checked + 24  # the first regular one is far off
+        return bool(by_steps or by_time or (early and self.step >= self._next_point()))
 
     def _next_point(self) -> int:
         """Points come quickly at first, while the loss falls fastest."""

@@ -10,19 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from textgen.models.hardware import linear, packed
+from textgen.fast.arithmetic import linear, packed
+from textgen.models.state import LayerState
 
 
-def run_layer(cell: str, x: Tensor, state: Tensor, weights: list[Tensor]) -> tuple[Tensor, Tensor]:
-    """x: [time, batch, in]. state: [parts, batch, hidden], where the parts are h, or h and c."""
+def run_layer(cell: str, x: Tensor, state: LayerState, weights: list[Tensor]) -> tuple[Tensor, LayerState]:
+    """x: [time, batch, in]. weights: w_ih, w_hh, b_ih, b_hh. Returns every h, and the last state."""
     options = (True, 1, 0.0, torch.is_grad_enabled(), False, False)  # biases, one plain layer
-    if cell == "lstm":
-        outputs, h, c = torch.lstm(x, (state[:1], state[1:]), weights, *options)
-        return outputs, torch.cat([h, c])
+    if isinstance(state, tuple):
+        outputs, h, c = torch.lstm(x, [part[None] for part in state], weights, *options)
+        return outputs, (h[0], c[0])
     if x.is_cuda:
-        return (torch.gru if cell == "gru" else torch.rnn_tanh)(x, state, weights, *options)
-    outputs = (_GRU if cell == "gru" else _RNN).apply(x, state[0], *weights)
-    return outputs, outputs[-1:]
+        outputs, _ = (torch.gru if cell == "gru" else torch.rnn_tanh)(x, state[None], weights, *options)
+    else:
+        outputs = (_GRU if cell == "gru" else _RNN).apply(x, state, *weights)
+    return outputs, outputs[-1]
 
 
 class _RNN(torch.autograd.Function):

@@ -1,0 +1,119 @@
+"""Write one step of a network as an ONNX graph, by watching the plain network take that step.
+
+No equation is repeated here. Each torch call that touches the ids or the state becomes one node.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from textgen.models.network import Network
+from textgen.models.state import parts_of
+
+OPSET, IR_VERSION = 18, 8
+BLOCK = 64  # weights that share a scale, when they are rounded to 8 bits
+WORTH_ROUNDING = 50_000  # weights in a matrix
+_ELEMENTWISE = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg"}
+_ELEMENTWISE |= {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
+
+
+class Unsupported(Exception):
+    """Names a torch call that has no translation here."""
+
+
+def step_graph(network: Network, rounded: bool = False) -> ModelProto:
+    """Inputs: `ids` [batch], `state0`, `state1`... Outputs: `logits`, `next_state0`, `next_state1`..."""
+    ids, state = torch.tensor([[3, 4]]), network.zero_state(2)
+    inputs = {"ids": ids} | {f"state{i}": part for i, part in enumerate(parts_of(state))}
+    with torch.no_grad(), _Recorder(inputs, rounded) as recorder:
+        logits, after = network(ids, state)
+    outputs = {"logits": logits} | {f"next_state{i}": part for i, part in enumerate(parts_of(after))}
+    recorder.nodes += [
+        helper.make_node("Identity", [recorder.name(t)], [name]) for name, t in outputs.items()
+    ]
+
+    def describe(name: str, tensor: Tensor) -> Any:
+        shape = tensor.shape[2 if name in ("ids", "logits") else 1 :]  # the graph has no time axis
+        kind = TensorProto.INT64 if name == "ids" else TensorProto.FLOAT
+        return helper.make_tensor_value_info(name, kind, ["batch", *shape])
+
+    ends = ([describe(*each) for each in named.items()] for named in (inputs, outputs))
+    graph = helper.make_graph(recorder.nodes, network.name, next(ends), next(ends), recorder.constants)
+    opsets = [helper.make_opsetid("", OPSET)] + [helper.make_opsetid("com.microsoft", 1)] * rounded
+    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="textgen")
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, inputs: dict[str, Tensor], rounded: bool) -> None:
+        super().__init__()
+        self.rounded = rounded
+        self.wires = {id(tensor): (name, tensor) for name, tensor in inputs.items()}  # keeps them alive
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        given = [*args, *(kwargs or {}).values()]
+        flat = [each for arg in given for each in (arg if isinstance(arg, list | tuple) else [arg])]
+        asks_for_shape = func.__name__ in ("__get__", "dim", "size", "__len__") and not torch.is_tensor(
+            result
+        )
+        if any(id(each) in self.wires for each in flat) and not asks_for_shape:
+            results = list(result) if isinstance(result, tuple) else [result]
+            names = self.translate(func.__name__, given, len(results))
+            self.wires |= {id(tensor): (name, tensor) for name, tensor in zip(names, results, strict=True)}
+        return result
+
+    def translate(self, call: str, args: list[Any], count: int) -> list[str]:
+        if call in _ELEMENTWISE:
+            return self.node(_ELEMENTWISE[call], args[:1] if call == "relu" else args[:2])
+        if call == "__rsub__":
+            return self.node("Sub", args[::-1])
+        if call in ("unbind", "stack"):  # over time, of which there is one step
+            return [self.name(args[0] if call == "unbind" else args[0][0])]
+        if call == "embedding":
+            return self.node("Gather", [args[1], args[0]])
+        if call == "layer_norm":
+            return self.node("LayerNormalization", [args[0], np.ones(args[1], np.float32)])
+        if call == "chunk":
+            return self.node("Split", args[:1], count, axis=-1, num_outputs=count)
+        if call == "cat":
+            return self.node("Concat", list(args[0]), axis=-1)
+        if call == "linear":
+            return self.linear(*args)
+        raise Unsupported(call)
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> list[str]:
+        rows, columns = weight.shape
+        bias = torch.zeros(rows) if bias is None else bias
+        if not self.rounded or weight.numel() < WORTH_ROUNDING:
+            return self.node("Gemm", [x, weight, bias], transB=1)
+        # ONNX Runtime rounds each row of x by itself, so a row's result does not depend on the others.
+        blocks = np.pad(weight.detach().numpy(), [(0, 0), (0, -columns % BLOCK)]).reshape(rows, -1, BLOCK)
+        scales = np.abs(blocks).max(-1, keepdims=True) / 127 + 1e-30
+        levels = (np.rint(blocks / scales) + 128).astype(np.uint8)
+        return self.node(
+            "MatMulNBits", [x, levels, scales.ravel(), None, None, bias], domain="com.microsoft",
+            K=columns, N=rows, bits=8, block_size=BLOCK, accuracy_level=4,
+        )  # fmt: skip
+
+    def node(self, kind: str, inputs: list[Any], count: int = 1, **attributes: Any) -> list[str]:
+        outputs = [f"{kind}{len(self.nodes)}_{i}" for i in range(count)]
+        self.nodes.append(helper.make_node(kind, list(map(self.name, inputs)), outputs, **attributes))
+        return outputs
+
+    def name(self, value: Any) -> str:
+        """A value that does not follow from the inputs, such as a weight, becomes a constant."""
+        if value is None or id(value) in self.wires:
+            return "" if value is None else self.wires[id(value)][0]
+        array = value.detach().numpy() if torch.is_tensor(value) else value
+        array = array if isinstance(array, np.ndarray) else np.array(array, np.float32)
+        self.constants.append(numpy_helper.from_array(array, name := f"constant{len(self.constants)}"))
+        return name

@@ -1,0 +1,128 @@
+"""One token for each of many texts, in ONNX Runtime: exactly, or with the large matrices in 8 bits."""
+
+import logging
+import math
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from textgen.data.vocabulary import BOS
+from textgen.fast import trial
+from textgen.models.network import Network
+from textgen.models.state import parts_of
+
+Array = NDArray[np.float32]
+MOST_DIVERGENCE = 0.0006  # mean KL from the exact distribution in a trial, in nats
+TRIAL_TOKENS = 96
+WORTH_ROUNDING = 400_000  # multiply-adds per token
+
+
+class OnnxStep:
+    """Stands for `inference.step.PlainStep`."""
+
+    def __init__(self, network: Network, rounded: bool, threads: int) -> None:
+        import onnxruntime
+
+        from textgen.fast.graph import step_graph
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        graph = step_graph(network, rounded).SerializeToString()
+        self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.inputs = [each.name for each in self.session.get_inputs()]
+        self.outputs = [each.name for each in self.session.get_outputs()]
+        self.batches = self._is_the_same_in_a_crowd(network)
+
+    def __call__(self, ids: list[int], state: list[Array]) -> tuple[Array, list[Array]]:
+        given = dict(zip(self.inputs, [np.array(ids, np.int64), *state], strict=True))
+        logits, *state = self.session.run(self.outputs, given)
+        return logits, state
+
+    def _is_the_same_in_a_crowd(self, network: Network) -> bool:
+        """A seed must give one text, so streams share a batch only if that changes no bit."""
+        logits = []
+        for rows in (1, 2, 7):
+            state = [part.detach().numpy() for part in parts_of(network.zero_state(rows))]
+            logits.append(self([BOS] * rows, self([BOS] * rows, state)[1])[0])
+        return bool((np.concatenate(logits) == logits[0]).all())
+
+
+class FastSteps:
+    """The steps made from a network's weights as they were at one moment."""
+
+    def __init__(self, network: Network, threads: int, rounding: bool = True) -> None:
+        self.threads, self.digest = threads, _digest(network) if rounding else 0
+        self.exact = OnnxStep(network, False, threads)
+        worth_it = rounding and network.sizes().multiply_adds > WORTH_ROUNDING
+        self.rounded = OnnxStep(network, True, threads) if worth_it else None
+        self._start = [part.detach().numpy() for part in parts_of(network.zero_state(1))]
+
+    def for_temperature(self, temperature: float) -> OnnxStep:
+        return self.rounded if self.rounded and temperature > self.coldest else self.exact
+
+    @cached_property
+    def coldest(self) -> float:
+        """The lowest temperature at which rounding does no harm, judged on the model's own text."""
+        if not self.rounded:
+            return math.inf
+        random, token, states, logits = np.random.default_rng(0), BOS, [self._start] * 2, []
+        for _ in range(TRIAL_TOKENS):
+            both = [
+                step([token], state) for step, state in zip((self.exact, self.rounded), states, strict=True)
+            ]
+            logits.append([each[0][0] for each in both])
+            states = [each[1] for each in both]
+            noise = random.standard_exponential(len(logits[-1][0]), np.float32) + 1e-30
+            token = int((logits[-1][0] - np.log(noise)).argmax())  # the Gumbel trick
+        exact, rounded = torch.from_numpy(np.array(logits)).double().log_softmax(-1).unbind(1)
+        divergence = float((exact.exp() * (exact - rounded)).sum(-1).mean())
+        return math.sqrt(abs(divergence) / MOST_DIVERGENCE)  # errors in the logits grow as 1 / T
+
+    @torch.no_grad()
+    def stands_for(self, network: Network) -> bool:
+        ids, start = trial.trial_input(network, steps=2)
+        logits, after = network(ids, start)
+
+        def results() -> list[Tensor]:
+            state = [part.detach().numpy() for part in parts_of(start)]
+            for row in ids.tolist():
+                last, state = self.exact(row, state)
+            return list(map(torch.from_numpy, [last, *state]))
+
+        return trial.agrees(results, [logits[-1], *parts_of(after)])
+
+
+_kept: WeakKeyDictionary[Network, FastSteps] = WeakKeyDictionary()
+
+
+def fast_steps(network: Network, threads: int, plain: bool = False, once: bool = False) -> FastSteps | None:
+    """Steps that stand for the network as it is now, if there are any. For use `once`, none is rounded."""
+    if not trial.allowed(network, plain):
+        return None
+    try:
+        kept = _kept.get(network)
+        if kept and (kept.threads, kept.digest) == (threads, _digest(network)) and kept.stands_for(network):
+            return kept
+        steps = FastSteps(network, threads, rounding=not once)
+    except Exception:
+        logging.getLogger("textgen").debug("The network has no fast step", exc_info=True)
+        return None
+    if not steps.stands_for(network):
+        return None
+    if not once:
+        _kept[network] = steps
+    return steps
+
+
+def _digest(network: Network) -> int:
+    """Reads every weight: torch's own count of changes misses those made through `.data`."""
+    import xxhash
+
+    digest = xxhash.xxh3_64()
+    for tensor in (*network.parameters(), *network.buffers()):
+        digest.update(tensor.detach().contiguous().numpy().data)
+    return digest.intdigest()

@@ -1,0 +1,26 @@
+"""One step of a model as an ONNX file, for a phone or a browser. docs/checkpoints.md has the format."""
+
+import json
+from dataclasses import asdict
+
+from onnx import helper
+
+from textgen.fast.graph import Unsupported, step_graph
+from textgen.fast.step import FastSteps
+from textgen.messages import TextgenError
+from textgen.models.checkpoint import Model
+
+
+def onnx_file(model: Model) -> bytes:
+    try:
+        graph = step_graph(model.network)
+    except Unsupported as call:
+        raise TextgenError("This cell calls {call}, which cannot be exported to ONNX.", call=call) from None
+    if not FastSteps(model.network, threads=1, rounding=False).stands_for(model.network):
+        raise TextgenError("The exported step would not give this model's numbers, so it was not written.")
+    about = {
+        "vocabulary": json.dumps(model.vocabulary.tokens),
+        "tokenizer": json.dumps(asdict(model.tokenizer)),
+    }
+    helper.set_model_props(graph, {"cell": model.cell, **about})
+    return graph.SerializeToString()
