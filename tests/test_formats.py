@@ -105,6 +105,9 @@ def test_a_cut_character_is_unclear_and_a_wrong_encoding_is_refused(tmp_path):
         ([["Act", "Speaker", "Says"], [1, "Old Sailor", A], [1, "Harbourmaster", B]], [A, B]),
         ([["key", "link", "verse"], ["9f8e" * 9, "https://example.org/a/long/way/down", A]], [A]),
         ([["", "0", "1"], [0, "x", A], [1, "y", B]], [A, B]),
+        ([["", "Who", ""], ["n", "by", "remark"], [1, "Ann", A], [2, "Bo", B]], [A, B]),
+        ([["Q1", "Q2"], [5, "yes"], [4, "no"]], ["yes", "no"]),
+        ([["day", "note"], ["2 March 2020", A], ["Tue, 3 Mar 2020 9:00 PM", B]], [A, B]),
         ([["smiles"], ["C1CCCCC1C(=O)OCC2CC2"], ["CC(=O)OC1=CC=CC=C1C(=O)O"]], None),
     ],
 )

@@ -14,7 +14,7 @@ from textgen.settings import one_of
 def corpus(corpus: list[str], json: bool, baselines: bool, **options: Any) -> None:
     files = {name: options.pop(name) for name in ("valid", "test", "vocab_file")}
     read = load_corpus(corpus, options, progress=DownloadBar(), **files)
-    summary = read.summary()
+    summary: dict[str, Any] = dict(read.summary())
     if baselines:
         summary["baselines"] = [
             {"model": model, "split": split, "loss": float(losses.mean())}

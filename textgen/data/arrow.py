@@ -8,10 +8,10 @@ import numpy as np
 
 from textgen.data.archives import File, Limit
 from textgen.data.records import by_column, cells
-from textgen.data.tables import PEEK, Table, key
+from textgen.data.tables import PEEK, Table
 from textgen.messages import TextgenError
 
-_BATCH = 4096  # rows unpacked at a time
+_BATCH = 4096  # rows turned into Python's strings at a time
 # In Arrow's format a compressed buffer starts with its true length, then zstd's or LZ4's signature.
 _COMPRESSED_BUFFER = re.compile(rb"\0\0(?:\x28\xb5\x2f\xfd|\x04\x22\x4d\x18)")
 
@@ -36,40 +36,50 @@ def from_arrow(file: File, limit: Limit) -> Table:
 def from_batches(batches: Callable[[], Iterable[Any]], name: str, limit: Limit) -> Table:
     """Wrap `pyarrow.RecordBatch`es. Rows are measured before they are turned into Python's strings."""
 
-    def found(wanted: str | None, most_rows: float) -> Iterator[tuple[str, str]]:
-        unpacked, rows = Limit(limit.most), 0
-        for batch in batches():
-            for start in range(0, len(batch), PEEK):
-                part = batch.slice(start, PEEK)
-                for field, array in zip(part.schema.names, part.columns, strict=True):
-                    if (wanted is None or f"{key(wanted)}.".startswith(f"{key(field)}.")) and _is_plain(
-                        array.type
-                    ):
-                        unpacked.spend(_unpacked_size(array))
-                        yield from (cell for value in array.to_pylist() for cell in cells(value, field))
-                if (rows := rows + len(part)) >= most_rows:
-                    return
+    def found(batch: Any, fields: Iterable[int], unpacked: Limit) -> Iterator[tuple[str, str]]:
+        for i in fields:
+            if _is_plain((array := batch.column(i)).type):
+                unpacked.spend(_unpacked_size(array))
+                for start in range(0, len(array), _BATCH):
+                    for value in array.slice(start, _BATCH).to_pylist():
+                        yield from cells(value, batch.schema.names[i])
 
-    samples = by_column(found(None, PEEK))
-    for batch in batches():  # a column may be empty in the first rows
-        absent = (f for f in batch.schema.names if not any(c.startswith(f) for c in samples))
-        samples |= {field: [] for field in absent}
-        break
+    fields: list[str] = []
+    first_cells: list[tuple[str, str]] = []
+    rows, unpacked = 0, Limit(limit.most)
+    for batch in batches():
+        fields = batch.schema.names
+        first_cells += found(batch.slice(0, PEEK), range(len(fields)), unpacked)
+        if (rows := rows + len(batch)) >= PEEK:
+            break
+    samples = by_column(first_cells)
+    # A column may be empty in the first rows.
+    samples |= {field: [] for field in fields if not any(_is_under(path, field) for path in samples)}
     columns = list(samples)
 
     def read_column(index: int) -> Iterator[str]:
-        return (text for path, text in found(columns[index], np.inf) if path == columns[index])
+        holding = [i for i, field in enumerate(fields) if _is_under(columns[index], field)]
+        unpacked = Limit(limit.most)
+        for batch in batches():
+            yield from (text for path, text in found(batch, holding, unpacked) if path == columns[index])
 
     return Table(name, columns, list(samples.values()), read_column)
+
+
+def _is_under(path: str, field: str) -> bool:
+    return path == field or path.startswith(field + ".")
 
 
 def _parquet_batches(data: bytes, limit: Limit) -> Iterator[Any]:
     import pyarrow.parquet
 
     about = pyarrow.parquet.read_metadata(pyarrow.BufferReader(data))
+    unpacked = Limit(limit.most)
     for group in range(about.num_row_groups):
         chunks = list(map(about.row_group(group).column, range(about.num_columns)))
-        limit.check(sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks))
+        for i, chunk in enumerate(chunks):
+            fixed_length = max(1, about.schema.column(i).length)
+            unpacked.spend(max(chunk.total_uncompressed_size, chunk.num_values * fixed_length))
         # As a dictionary, a repeated string stays one copy. Delta pages cannot be read like that,
         # so they come a few rows at a time: no string is longer than its chunk.
         delta = [chunk for chunk in chunks if any("_BYTE_ARRAY" in each for each in chunk.encodings)]
@@ -78,7 +88,7 @@ def _parquet_batches(data: bytes, limit: Limit) -> Iterator[Any]:
         file = pyarrow.parquet.ParquetFile(
             pyarrow.BufferReader(data), metadata=about, read_dictionary=as_dictionary
         )
-        yield from file.iter_batches(int(np.clip(rows, 1, _BATCH)), row_groups=[group])
+        yield from file.iter_batches(max(1, min(rows, about.num_rows)), row_groups=[group])
 
 
 def _ipc_batches(data: bytes, limit: Limit) -> Iterator[Any]:

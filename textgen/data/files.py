@@ -103,6 +103,8 @@ class Reader:
         if file.suffix == ".xlsx":
             return sheets.from_excel(file, self.column, Limit(self.text.most)), Source("")
         source = decode(file, self.encoding)
+        if file.suffix in _TABLES and not source.text:
+            raise NotText("{name} is empty.", name=file.name)
         if file.suffix in _JSON:
             one_a_line = file.suffix != ".json"
             return records.from_json(source.text, file.name, one_a_line, Limit(self.text.most)), source

@@ -8,9 +8,10 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from textgen.data.archives import File, Limit, check_zipped
-from textgen.data.tables import PEEK, TEXT_NAMES, Table, is_text, key
+from textgen.data.tables import NUMBER, PEEK, TEXT_NAMES, Table, is_text, key
 from textgen.messages import TextgenError
 
 Rows = list[list[str]]
@@ -27,7 +28,7 @@ def from_csv(text: str, name: str, wanted: str) -> Table:
 
     def rows(text: str, separator: str, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
         lines = (line[0] for line in re.finditer(".*\n|.+", text))
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
         try:
             yield from filter(_is_filled, reader)
@@ -173,18 +174,29 @@ def _find_header(rows: Rows, width: int, wanted: str) -> int | None:
     top = _count_titles(rows, width)
     if len(rows) < top + 2:
         return None
-    labels = [cell.strip() for cell in rows[top]]
-    short, unlike = max(map(len, labels)) <= _LONGEST_LABEL, False
-    for i, label in enumerate(labels):
-        below = [cell for cell in _column(rows[top + 1 :], i) if cell]
+    # A row with gaps may only name groups of columns, above the real header.
+    if (
+        not all(rows[top][1:])
+        and all(rows[top + 1])
+        and _is_header(rows[top + 1], rows[top + 2 :], sure=True)
+    ):
+        return top + 1
+    return top if _is_header(rows[top], rows[top + 1 :]) else None
+
+
+def _is_header(row: list[str], rest: Rows, sure: bool = False) -> bool:
+    """A word above numbers is a sure sign. A short or usual label above text is a weaker one."""
+    short, unlike = max(map(len, row)) <= _LONGEST_LABEL, False
+    for i, label in enumerate(map(str.strip, row)):
+        below = [cell for cell in _column(rest, i) if cell]
         if not label or not below:
             continue
-        if not any(map(is_text, below)):  # a column of numbers, dates or ids
-            if not is_text(label):
-                return None
-            unlike = True
-        elif label in below and rows[top] not in rows[top + 1 :]:  # a value, such as a class
-            return None
-        elif short:
+        if 2 * sum(map(is_text, below)) < len(below):  # numbers, dates or ids
+            if NUMBER.fullmatch(label):
+                return False
+            unlike |= is_text(label) or all(map(NUMBER.fullmatch, below))
+        elif label in below and row not in rest:  # a value, such as a class
+            return False
+        elif short and not sure:
             unlike |= key(label) in _COMMON_LABELS or sum(map(len, below)) > 3 * len(label) * len(below)
-    return top if unlike else None
+    return unlike

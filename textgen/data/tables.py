@@ -12,7 +12,10 @@ TEXT_NAMES = (
     "text", "content", "body", "sentence", "document", "article", "full_text",
     "paragraphs", "para", "poem", "lyric", "lyrics", "文本", "正文", "内容", "歌词",
 )  # fmt: skip
-_NUMBER = re.compile(r"[-+\d\s.,:/%$€£()年月日]*([AP]M)?")  # or a date, or nothing
+_IN_DATES = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\b"
+NUMBER = re.compile(
+    rf"(?=.*\d)(?:[-+\d\s.,:/%$€£()年月日]|{_IN_DATES}|[ap]m\b|utc|gmt)++|[-\s]*", re.I
+)  # or date
 _ID = re.compile(r"(?=[!-~]*(\d|://))[!-~]+")  # or a link, or a time stamp
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\u0e00-\u0eff\u3040-\u9fff]+")  # roughly
 
@@ -95,7 +98,7 @@ def key(name: str) -> str:
 
 def is_text(cell: str) -> bool:
     """Numbers, dates, ids and links are not."""
-    return not (_NUMBER.fullmatch(cell) or _ID.fullmatch(cell))
+    return not (NUMBER.fullmatch(cell) or _ID.fullmatch(cell))
 
 
 def _text_length(cells: Sequence[str]) -> int:
@@ -108,7 +111,7 @@ def _longest(samples: Sequence[Sequence[str]]) -> list[int]:
     """The longest column, and then those that might be meant instead."""
     lengths = list(map(_text_length, samples))
     if not any(lengths):  # codes will do, if there is nothing else
-        lengths = [sum(len(cell) for cell in cells if not _NUMBER.fullmatch(cell)) for cells in samples]
+        lengths = [sum(len(cell) for cell in cells if not NUMBER.fullmatch(cell)) for cells in samples]
     ranked = sorted((i for i, length in enumerate(lengths) if length), key=lambda i: -lengths[i])
 
     def is_rival(i: int) -> bool:
