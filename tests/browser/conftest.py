@@ -10,7 +10,7 @@ from tests.server import Server
 expect.set_options(timeout=40_000)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     if not find_chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("the browser tests need Chromium on PATH")
@@ -18,7 +18,7 @@ def browser():
         yield launch(playwright)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def server(browser, tmp_path_factory):
     with Server(tmp_path_factory.mktemp("home")) as running:
         yield running

@@ -1,5 +1,6 @@
 """Drive the page in Chromium, for tests and benchmarks."""
 
+import contextlib
 import shutil
 
 
@@ -95,6 +96,41 @@ def saved(page, within, label):
     with page.expect_download() as download:
         press(within, label)
     return download.value.path()
+
+
+@contextlib.contextmanager
+def slow(page, method):
+    """The server does not answer this view or action until the block ends. Yields the held requests."""
+    held, holding = [], True
+
+    def hold(route):
+        if holding and f'"method":"{method}"' in route.request.post_data:
+            held.append(route)
+        else:
+            route.continue_()
+
+    page.route("**/component_server/", hold)
+    yield held
+    holding = False
+    for route in reversed(held):  # the oldest answer comes last
+        route.continue_()
+
+
+def train(page, text=None, **settings):
+    """Start a run on the Train tab, on a pasted text or on the corpus that is chosen."""
+    tab(page, "Train")
+    if text:
+        choose(page, "corpus", "Paste my own text")
+        enter(page, "pasted", text)
+    choose(page, "mode", "Settings")
+    for name, value in settings.items():
+        if not box(page, f"setting.{name}").is_visible():
+            unfold(page, "More settings")
+        enter(page, f"setting.{name}", value)
+    before = page.evaluate("textgen.tabs.train.chosen.run")
+    page.click("#start")
+    page.wait_for_function("(before) => textgen.tabs.train.chosen.run != before", arg=before)
+    settled(page)
 
 
 def points(page, more_than=0):

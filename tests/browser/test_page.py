@@ -1,252 +1,215 @@
-"""The page, in Chromium."""
+"""The Generate and Perplexity tabs, and the rules that every tab keeps."""
 
 import csv
-import signal
+import gzip
 
 from playwright.sync_api import expect
 
 import textgen
-from tests.browser.driver import box, choose, points, ready, tab, unfold, upload
-from tests.helpers import PARAGRAPH, STORY
-
-HOSTILE = "<unk> <img src=x onerror=alert(1)> ${6*7} {{value}}"
-RANGE = "document.querySelector('#loss-plot .plot')._fullLayout.xaxis.range"
-
-
-def file(name, content):
-    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-
-
-def train(page, seconds, text=None):
-    tab(page, "Train")
-    if text:
-        choose(page, "corpus", "Paste my own text")
-        box(page, "pasted").fill(text)
-    box(page, "seconds").fill(str(seconds))
-    page.click("#start")
-
-
-def generate(page):
-    page.click("#generate")
-    expect(page.locator("#text-gru footer")).to_contain_text("Seed")
+from tests.browser.driver import (
+    box,
+    choose,
+    enter,
+    file,
+    press,
+    ready,
+    saved,
+    settled,
+    slow,
+    tab,
+    unfold,
+    upload,
+    view,
+)  # fmt: skip
+from tests.helpers import STORY
+from textgen.messages import number
 
 
-def test_train_reload_stop_generate_and_score(visit):
-    page = visit()
-    train(page, 200)
-    points(page, points(page, 6))
-    area = page.locator("#loss-plot .nsewdrag").bounding_box()
-    page.mouse.move(area["x"] + 100, area["y"] + 30)
-    page.mouse.down()
-    page.mouse.move(area["x"] + 300, area["y"] + 200, steps=3)
-    page.mouse.up()
-    zoomed = page.evaluate(RANGE)
-    before = points(page, points(page))
-    assert page.evaluate(RANGE) == zoomed and zoomed[0] > 0
-
-    page.reload()
-    generate(ready(page))  # while it trains
-    tab(page, "Train")
-    points(page, before)
-    page.get_by_role("button", name="Compute seconds").click()
-    page.wait_for_function(f"{RANGE}[1] < 500")
-    page.click("#stop")
-    expect(page.locator("#status")).to_contain_text("Stopped after")
-    expect(page.locator("#train-cards")).to_contain_text("held-out perplexity")
-    page.click("#use")
-    expect(page.locator("#generate")).to_be_visible()
-    assert box(page, "generate-models").input_value().startswith("python-docs")
-    expect(page.locator("#text-gru .prompt")).to_have_text("")
-    expect(page.locator("#text-gru footer")).to_contain_text("Seed")
-    assert len(page.locator("#text-gru .continuation").text_content()) == 100
-    page.click("#score-gru")
-    expect(page.locator("#scores")).to_contain_text("Tokens: 100. Unknown: 0")
-    expect(page.locator("#scores .figure strong")).to_have_count(3)
+def card(page, cell):
+    return page.locator(f'.card[data-cell="{cell}"]:visible').first
 
 
-def test_the_generate_tabs_controls(visit):
-    page = visit()
-    page.locator("#temperature-rnn input[type=number]").fill("0")
-    expect(page.locator("#temperature-gru input[type=number]")).to_have_value("0")
-    page.get_by_role("button", name="Microsoft said it would").click()
-    greedy = textgen.generate("ag-news/lstm", "Microsoft said it would", temperature=0)[0]
-    expect(page.locator("#text-lstm .continuation")).to_have_text(greedy.text)
-    unfold(page, "Next token")
-    page.locator("#next-tokens .lstm .bar").click()
-    expect(box(page, "prompt")).to_have_value("Microsoft said it would" + greedy.pieces[0])
-    unfold(page, "Beam search")
-    page.click("#search")
-    expect(page.locator("#beams tbody tr")).to_have_count(15)
-    upload(page, "prompt-file", file("p.txt", b"Oil prices\nThe team\n"))
-    expect(page.locator("#beams")).to_contain_text("first of 2 prompts")
-    with page.expect_download() as saved:
-        page.locator("#beams .link").first.click()
-    assert saved.value.path().read_text(encoding="utf-8").splitlines()[6] == "1\tThe team"
-    box(page, "prompt").fill("oil 😀")
-    page.click("#generate")
-    expect(page.locator("#text-rnn .unknown")).to_contain_text("😀")
+def texts(page):
+    return settled(page).locator("#generate .card:visible .document").all_text_contents()
 
 
-def test_the_perplexity_tab_shows_a_typo_and_scores_a_file(visit):
-    page = visit()
+def shown_perplexity(models, text):
+    return number(textgen.perplexity(models, text)[0].perplexity)
+
+
+def table_in(path):
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+
+
+def test_the_page_opens_on_results_and_explains_its_terms(visit):
+    page = settled(visit())
+    expect(page.locator("h1")).to_have_text("textgen")
+    expect(page.locator(".card:visible .prompt")).to_have_text([box(page, "prompt").input_value()] * 3)
+    for seed, cell in enumerate(("rnn", "lstm", "gru")):
+        expect(card(page, cell)).to_contain_text(f"Seed {seed}")
+    page.locator(".term", has_text="Temperature").first.hover()
+    expect(page.get_by_role("tooltip")).to_contain_text("likeliest token")
     tab(page, "Perplexity")
-    box(page, "score-text").fill("The company said on Tuesday that its quartrly profit rose.")
-    page.click("#score")
-    for fold in ("Least likely", "worked formula", "Inside the models", "Score a file"):
-        unfold(page, fold)
-    expect(page.locator("#surprises tbody tr").first).to_contain_text("quartrly")
-    expect(page.locator("#formula")).to_contain_text(page.locator(".figure.lstm strong").text_content())
-    expect(page.locator("#gates .trace.scatter")).to_have_count(5)
-    upload(page, "score-file", file("s.txt", STORY.encode("utf-16")))
-    expect(page.locator("#scores")).to_contain_text("Tokens: 7,000.")
-    box(page, "score-text").fill(" ")
-    page.click("#score")
-    expect(page.locator("#scores .problem")).to_contain_text("nothing to score")
-
-
-def test_an_upload_shows_its_encoding_and_offers_its_columns(visit):
-    page = visit()
-    tab(page, "Train")
-    upload(
-        page,
-        "upload",
-        file("表.csv", ("上句,下句\n" + f"{PARAGRAPH[:30]},{PARAGRAPH[30:60]}\n" * 9).encode("gbk")),
+    expect(card(page, "gru").locator("strong")).to_be_visible()
+    assert card(page, "gru").locator("strong").text_content() == shown_perplexity(
+        "ag-news/gru", box(page, "text").input_value()
     )
-    page.locator("#train-message").get_by_role("button", name="下句").click()
-    expect(page.locator("#train-message")).to_contain_text(f"gb18030: “{PARAGRAPH[30:40]}")
-    unfold(page, "Recipe and settings")
-    choose(page, "recipe", "one-paragraph")
-    expect(page.locator("#train-message")).to_contain_text("The full run would take about")
-    train(page, 1)
-    expect(page.locator("#status")).to_contain_text("Finished")
-    expect(page.locator("#train-cards .card")).to_have_count(1)
-    expect(page.locator("#train-notes")).to_contain_text("no held-out figure")
-    unfold(page, "Corpus:")
-    page.once("dialog", lambda dialog: dialog.accept())
-    page.click("#delete-upload")
-    expect(box(page, "corpus")).to_have_value("Paste my own text")
-    box(page, "corpus").click()
-    expect(page.get_by_role("option", name="python-docs")).to_be_visible()
-    expect(page.get_by_role("option", name="表.csv")).to_have_count(0)
+    page.locator(".about").click()
+    expect(page.get_by_role("tooltip")).to_contain_text("how surprised")
 
 
-def test_markup_stays_text_everywhere(visit):
-    page = visit()
-    tab(page, "Train")
-    upload(page, "upload", file(HOSTILE + ".txt", f"{HOSTILE} =1+1\n".encode() * 30))
-    expect(box(page, "corpus")).to_have_value(HOSTILE + ".txt")
-    unfold(page, "Corpus: preview")
-    choose(page, "tokens", "whitespace")
-    expect(page.locator("#corpus-view")).to_contain_text("whitespace tokens")
-    expect(page.locator("#corpus-view")).to_contain_text(HOSTILE)
-    train(page, 1)
-    expect(page.locator("#status")).to_contain_text(f"{HOSTILE}.txt Finished")
-    expect(page.locator("#train-cards")).to_contain_text("${6*7}")
-    page.click("#use")
-    expect(page.locator("#text-gru footer")).to_contain_text("Seed")
-    box(page, "prompt").fill(HOSTILE + " =1+1")
-    page.click("#generate")
-    expect(page.locator("#text-rnn .prompt")).to_have_text(HOSTILE + " =1+1")
-    page.click("#score-rnn")
-    expect(page.locator("#scores .tokens")).to_contain_text("onerror=alert(1)>")
-    unfold(page, "Inside the models")
-    expect(page.locator("#gates .xtick").first).to_have_text("<unk>")
-    unfold(page, "Score a file")
-    with page.expect_download() as saved:
-        page.click("#save-csv")
-    tokens = {row["token"] for row in csv.DictReader(saved.value.path().read_text("utf-8-sig").splitlines())}
-    assert {"'=1+1", "${6*7}", "<unk>"} <= tokens and "=1+1" not in tokens
-    expect(page.locator("img[src=x]")).to_have_count(0)
+def test_temperatures_next_tokens_and_beams(visit):
+    page = settled(visit())
+    enter(page, "temperature", 0)
+    expect(card(page, "gru").locator("input[type=text]")).to_have_value("0")
+    press(page, "Microsoft said it would")
+    greedy = textgen.generate("ag-news/lstm", "Microsoft said it would", temperature=0, length=8)[0]
+    expect(card(page, "lstm").locator(".written").first).to_contain_text(greedy.text.split("\n")[0])
+    before = texts(page)
+    box(page, "linked").uncheck()
+    enter(page, "temperature.2", 3)
+    assert texts(page)[0] == before[0] and texts(page)[-1] != before[-1]
+    enter(page, "temperature.2", "")
+    assert texts(page) == before
+
+    choose(page, "mode", "Next token")
+    card(page, "lstm").locator(".chance").click()
+    expect(box(page, "prompt")).to_have_value("Microsoft said it would" + greedy.pieces[0])
+    choose(page, "mode", "Beam search")
+    expect(view(page, "beams").locator("tbody tr")).to_have_count(15)
+    upload(page, "file of prompts", file("p.txt", b"Oil prices\nThe team\n"))
+    expect(view(page, "beams")).to_contain_text("first of 2 prompts")
+    assert saved(page, card(page, "rnn"), "Save").read_text(encoding="utf-8").splitlines()[6] == "1\tThe team"
+    press(page, "Use the typed prompt")
+    with slow(page, "beams"):
+        choose(page, "models", "Shakespeare")
+        expect(view(page, "beams")).to_contain_class("stale")
 
 
-def test_visitors_are_kept_apart_queue_and_watch_a_published_run(visit, server):
-    host, first, second = visit(server.host_url), visit(), visit()
-    assert "key" not in host.url
-    train(first, 200, "my secret diary. " * 20)
-    points(first)
-    train(second, 200, STORY)
-    expect(second.locator("#status")).to_contain_text("Number 1 in the queue")
-    second.get_by_role("button", name="Cancel").click()
-    expect(second.locator("#status")).to_contain_text("Stopped before it began")
-    unfold(second, "Runs:")
-    box(second, "run").click()
-    expect(second.get_by_role("option")).to_have_count(1)
-    assert "secret diary" not in second.content() and not second.locator("#publish").is_visible()
-
-    train(host, 200)
-    unfold(host, "Runs:")
-    expect(box(host, "jobs")).not_to_have_value("")
-    host.click("#stop-job")
-    expect(first.locator("#status")).to_contain_text("Stopped after")
-    host.click("#publish")
-    second.reload()
-    tab(ready(second), "Train")
-    points(second, points(second))
-    expect(second.locator("#stop")).to_be_disabled()
-    host.click("#stop")
-    second.click("#use")
-    generate(second)
-    host.click("#publish")
-    expect(box(host, "run")).not_to_have_value(box(second, "generate-models").input_value())
+def test_what_follows_from_a_result_uses_what_made_it(visit):
+    page = settled(visit())
+    unfold(page, "More settings")
+    choose(page, "column.0", "Shakespeare / LSTM")
+    expect(page.locator('.card[data-cell="lstm"] header:visible')).to_contain_text(["Shakespeare", "News"])
+    before = texts(page)
+    box(page, "copies").check()
+    assert texts(page) == before
+    written = card(page, "lstm").locator(".document").text_content()
+    press(card(page, "lstm"), "Add to report")
+    [entry] = page.evaluate("textgen.report.entries()")
+    assert entry["title"] == "Shakespeare / LSTM" and ["Seed", "0"] in entry["settings"]
+    press(card(page, "lstm"), "Score this")  # the Perplexity tab has not been opened yet
+    expect(box(page, "text")).to_have_value(written)
+    expect(box(page, "models")).to_have_value("shakespeare")
+    expect(card(page, "lstm").locator("strong")).to_have_text(shown_perplexity("shakespeare/lstm", written))
 
 
-def test_download_restart_resume_import_and_train_further(visit, server):
-    page = visit()
-    train(page, 200, STORY)
-    points(page, 6)
-    assert server.stop(signal.SIGINT) == 0
-    server.start()
+def test_a_result_that_is_out_of_date_dims_and_a_late_answer_is_dropped(visit):
+    page = settled(visit())
+    box(page, "prompt").fill("The first")
+    expect(view(page, "texts")).to_contain_class("stale")
+    press(card(page, "rnn"), "Add to report")
+    assert page.evaluate("textgen.report.entries()") == []
+    with slow(page, "texts") as held:
+        box(page, "prompt").press("Enter")
+        press(view(page, "texts").locator(".waiting"), "Stop")
+        expect(view(page, "texts")).to_contain_text("Stopped.")
+        box(page, "prompt").fill("The second")
+        box(page, "prompt").press("Enter")
+        expect(view(page, "texts").locator(".waiting")).to_be_visible()
+        assert len(held) == 2
+    assert texts(page)[0].startswith("The second")
+    expect(view(page, "texts")).not_to_contain_class("stale")
+
+
+def test_a_hidden_setting_is_named_its_error_is_in_sight_and_a_reload_loses_nothing(visit):
+    page = settled(visit())
+    choose(page, "models", "Shakespeare")
+    box(page, "prompt").fill("My own words")
+    page.click("#go")
+    unfold(page, "More settings")
+    enter(page, "sampling.top_k", "many")
+    expect(page.locator(".problem:visible").last).to_contain_text("Top-k (0: all) must be a whole number")
+    expect(page.locator(".problem:visible").last).to_be_in_viewport()
+    enter(page, "sampling.top_k", 5)
+    before = texts(page)
     page.reload()
-    tab(ready(page), "Train")
-    expect(page.locator("#status")).to_contain_text("Stopped after")
-    unfold(page, "Runs:")
-    page.click("#resume")
-    points(page, points(page))
-    page.click("#stop")
-    with page.expect_download() as saved:
-        page.get_by_role("link", name="gru.safetensors").click()
-    [model] = textgen.load(saved.value.path())
-    model.record = {"history": HOSTILE, "provenance": {"corpus": HOSTILE}}
-    upload(page, "import", file("cut.safetensors", model.to_bytes()[:-9]))
-    expect(page.locator("#train-message")).to_contain_text("cut.safetensors is damaged")
-    upload(page, "import", file("mine.safetensors", model.to_bytes()))
-    expect(page.locator("#status")).to_contain_text("mine.safetensors Imported")
-    unfold(page, "Recipe and settings")
-    choose(page, "start-from", "mine.safetensors")
-    train(page, 1, STORY[::-1])
-    expect(page.locator("#status")).to_contain_text("Finished")
-    expect(page.locator("#train-cards .card")).to_have_count(1)
+    assert texts(ready(page)) == before and before[0].startswith("My own words")
+    press(page.locator(".changed:visible"), "Top-k: 5")
+    assert texts(page) != before
+    choose(page, "models", "News")
+    assert texts(page)[0].startswith("My own words")
+    box(page, "prompt").fill("long " * 3000)
+    page.click("#go")
+    expect(view(page, "texts").locator(".problem")).to_be_in_viewport()
 
 
-def test_a_diverging_cell_leaves_the_others_readable_and_the_models_get_their_own_examples(visit):
+def test_two_browser_tabs_keep_their_own_results(visit):
+    first = visit()
+    pages = {"Oil fell": first, "The team won": visit(context=first.context)}
+    for text, page in pages.items():
+        page.bring_to_front()
+        tab(page, "Perplexity")
+        box(page, "text").fill(text)
+        page.click("#score")
+        settled(page)
+    for text, page in pages.items():
+        page.bring_to_front()
+        tokens = [row["token"] for row in table_in(saved(page, page, "CSV")) if row["model"] == "rnn"]
+        assert "".join(tokens).replace("␣", "").lower() == text.replace(" ", "").lower()
+
+
+def test_an_unknown_token_puts_bits_first_and_is_shaded_darkest(visit):
     page = visit()
-    tab(page, "Train")
-    unfold(page, "Recipe and settings")
-    box(page, "setting-rate").fill("rnn=100")
-    train(page, 3, STORY)
-    expect(page.locator("#train-cards .card.rnn")).to_contain_text("Diverged at step")
-    expect(page.locator("#status")).to_contain_text("Finished")
-    low, high = page.evaluate(RANGE.replace("xaxis", "yaxis"))
-    assert -0.5 < low < 1 < high < 5
-    page.click("#use")
     tab(page, "Perplexity")
-    expect(page.locator("#scores")).to_contain_text("Unknown: 0")
-    assert box(page, "score-text").input_value() in STORY
-    unfold(page, "Inside the models")
-    page.locator("#memory .tokens span").nth(4).click()
-    expect(page.locator("#memory .note")).to_contain_text("token 5,")
+    choose(page, "models", "Shakespeare")
+    text = "My lord, the queen is come. " * 20 + "😀"
+    box(page, "text").fill("My 😀 lord")
+    page.click("#score")
+    bits = textgen.perplexity("shakespeare/gru", "My 😀 lord")[0].bits_per_char
+    expect(card(page, "gru").locator("strong")).to_have_text(f"{bits:.2f}")
+    expect(page.locator(".outlined i").first).to_have_attribute("style", "--shade:1.00")
+    box(page, "text").fill(text)
+    page.click("#score")
+    expect(view(page, "scores")).to_contain_text("The first 400 of 561 tokens")
+    unfold(page, "Least likely")
+    expect(view(page, "surprises").locator("tbody td").first).to_have_text("561")
+    assert "e-0" not in view(page, "scores").inner_text()
+    box(page, "text").fill(" ")
+    page.click("#score")
+    expect(view(page, "scores").locator(".problem")).to_contain_text("nothing to score")
 
 
-def test_a_chinese_browser_opens_on_verse_and_can_switch(visit, server):
-    page = visit(server.host_url, locale="zh-CN")
-    expect(box(page, "generate-models")).to_have_value("tang-poems")
-    box(page, "prompt").dispatch_event("keypress", {"key": "Enter", "isComposing": True})
-    page.wait_for_timeout(700)
-    expect(page.locator("#text-gru")).to_contain_text("请点击")
-    box(page, "prompt").press("Enter")
-    expect(page.locator("#text-gru footer")).to_contain_text("种子")
-    page.get_by_role("button", name="English").click()
-    page.wait_for_url(server.url)
-    tab(ready(page), "Train")
-    unfold(page, "Runs:")
-    expect(page.locator("#publish")).to_be_visible()  # still the host
+def test_a_file_outlives_a_change_of_models_and_its_choices_end_with_it(visit):
+    page = visit()
+    tab(page, "Perplexity")
+    rows = "ask,answer\n" + "Where is the old king?,He is gone to France.\n" * 3
+    upload(page, "Score a file", file("talk.csv.gz", gzip.compress(rows.encode())))
+    press(view(page, "scores"), "answer")
+    choose(page, "each", "Each line")
+    choose(page, "models", "Shakespeare")
+    page.reload()
+    alone = textgen.perplexity("shakespeare/rnn", "He is gone to France.")[0]
+    expect(view(ready(page), "scores").locator("tbody td:nth-child(3) b")).to_have_text(
+        [f"{alone.bits_per_char:.2f}"] * 3
+    )
+    assert len(table_in(saved(page, page, "CSV"))) == 9
+    upload(page, "Score a file", file("story.txt", STORY.encode("utf-16")))
+    expect(view(page, "scores")).to_contain_text(f"Tokens: {len(STORY):,}.")
+    expect(box(page, "column")).to_have_value("")
+
+
+def test_a_chinese_browser_opens_on_verse_writes_an_acrostic_and_can_switch(visit, server):
+    page = settled(visit(server.url, locale="zh-CN"))
+    expect(page.get_by_role("tab").first).to_have_text("生成")
+    expect(card(page, "lstm").locator(".line").first).to_have_text(box(page, "prompt").input_value())
+    box(page, "prompt").fill("山")
+    box(page, "prompt").dispatch_event("keydown", {"key": "Enter", "isComposing": True})
+    expect(view(page, "texts")).to_contain_class("stale")
+    box(page, "prompt").fill("")
+    enter(page, "acrostic", "春夏秋冬")
+    lines = settled(page).locator('.card[data-cell="lstm"] .line').all_text_contents()
+    assert [line[0] for line in lines[:4]] == list("春夏秋冬")
+    press(page, "English")
+    expect(page.get_by_role("tab").first).to_have_text("Generate")
+    expect(visit(server.url + "zh").get_by_role("tab").first).to_have_text("生成")
