@@ -1,10 +1,14 @@
 """The corpora that a browser may name: named ones, pasted text and its own uploads."""
 
+import contextlib
+import hashlib
 import re
 import threading
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from textgen.data.corpus import Corpus, Place, Text, load_corpus
 from textgen.data.download import Progress
@@ -12,6 +16,7 @@ from textgen.data.named import NAMED, at_hand
 from textgen.messages import Message, TextgenError
 from textgen.models.checkpoint import Model
 from textgen.service import limits
+from textgen.service.records import RunRequest
 from textgen.service.shelf import Item, Shelf
 from textgen.settings import Choices, Reading, resolve
 from textgen.storage import write_atomically
@@ -19,12 +24,22 @@ from textgen.training.job import Reader
 
 PASTED = "text"
 FILES = ("valid", "test", "vocab_file")  # further uploads that a request may name
+SMALL = 2_000_000  # bytes of plain text that are read without waiting for a turn
+KEPT, KEPT_TOKENS = 8, 30_000_000  # a class trains on the same corpora again and again
+_PLAIN = (".txt", ".md", ".csv", ".tsv", ".json", ".jsonl")
+
+
+def plain_size(paths: Sequence[Path]) -> float:
+    """The most text that the files can hold. A compressed one can hold any amount."""
+    plain = all(path.suffix.lower() in _PLAIN for path in paths)
+    return sum(path.stat().st_size for path in paths) if plain else float("inf")
 
 
 class Corpora:
     def __init__(self, shelf: Shelf) -> None:
         self.shelf = shelf
-        self._recent: dict[Any, Corpus] = {}  # a class trains on the same corpus again and again
+        self._recent: OrderedDict[Hashable, Corpus] = OrderedDict()
+        self._locks: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
         self._lock = threading.Lock()
 
     def add_upload(self, owner: str, files: Sequence[tuple[str, Path]]) -> Item:
@@ -33,8 +48,7 @@ class Corpora:
             raise TextgenError("The upload did not arrive. Try again.")
         size = sum(path.stat().st_size for _, path in files)
         limits.check(Message("The upload's size in MB"), size / 10**6, limits.UPLOAD_MB)
-        self.shelf.make_room(owner, size)
-        item = Item("upload", owner, ", ".join(name for name, _ in files)[:120])
+        item = Item("upload", owner, ", ".join(name for name, _ in files)[: limits.NAME_CHARACTERS])
         try:
             for number, (name, path) in enumerate(files):
                 safe = re.sub(r"[^\w.-]", "_", name)[-60:].strip(".") or "_"
@@ -45,66 +59,72 @@ class Corpora:
             raise
         return item
 
-    def keep_text(self, run: Item, text: str) -> None:
-        """Store a run's pasted text beside it, so that it can resume and need not stay in memory."""
-        data = text.encode(errors="replace")
-        self.shelf.make_room(run.owner, len(data))
-        write_atomically(self.shelf.folder(run) / "text.txt", data)
-
-    def request_of(self, run: Item) -> dict[str, Any]:
-        path = self.shelf.folder(run) / "text.txt"
-        return {**run.request, "text": path.read_bytes().decode()} if path.is_file() else run.request
-
     def paths(self, owner: str, upload: object) -> list[Path]:
         item = self.shelf.get(owner, upload, to_change=True)
         if not (paths := sorted(self.shelf.folder(item).glob("0*/*"))):
             raise TextgenError("There is no such run or file of yours. It may have expired; choose another.")
         return paths
 
-    def title(self, owner: str, request: dict[str, Any]) -> str:
-        if request["corpus"] == PASTED:
-            return " ".join(request["text"][:200].split())[:24] + "…"
-        return (
-            request["corpus"]
-            if request["corpus"] in NAMED
-            else self.shelf.get(owner, request["corpus"]).title
-        )
+    def title(self, owner: str, request: RunRequest) -> str:
+        if request.corpus == PASTED:
+            return " ".join(request.text[:200].split())[:24] + "…"
+        return request.corpus if request.corpus in NAMED else self.shelf.get(owner, request.corpus).title
 
-    def reader(self, owner: str, request: dict[str, Any], progress: Progress | None = None) -> Reader:
-        """Check what a request names, and return the function that will read it."""
-        name = request["corpus"]
-        places: Sequence[Place]
-        if name == PASTED:
-            limits.check(Message("The text's length"), len(request["text"]), limits.TEXT_CHARACTERS)
-            places = [Text(request["text"])]
-        else:
-            places = [name] if name in NAMED else self.paths(owner, name)
-        files = {key: self.paths(owner, request[key])[0] for key in FILES if request.get(key)}
+    def reader(self, owner: str, request: RunRequest, progress: Progress | None = None) -> Reader:
+        """Check what a request names, and return the function that will read it.
+
+        Large uploads are read one at a time, which bounds the memory, and so is each named corpus.
+        Small texts wait for nobody. Nor does the run whose turn it is, which gives `progress`.
+        """
+        name, files = request.corpus, {k: self.paths(owner, v)[0] for k, v in request.files().items()}
+        uploads = [] if name == PASTED or name in NAMED else self.paths(owner, name)
+        limits.check(Message("The text's length"), len(request.text), limits.TEXT_CHARACTERS)
+        places: Sequence[Place] = uploads or [Text(request.text) if name == PASTED else name]
+        large = plain_size([*uploads, *files.values()]) > SMALL
+        line = None if progress else "large uploads" if large else name if name in NAMED else None
+        most = {} if name in NAMED and not files else {"most": limits.CORPUS_MB * 10**6}
+        options: dict[str, Any] = {"progress": progress, "txt_as_table": False, **files, **most}
+        source = (name, hashlib.sha256(request.text.encode(errors="replace")).digest(), *files.items())
 
         def read(choices: Choices, like: Any = None) -> Corpus:
             tokens = like and (like[0], hash(tuple(like[1].tokens)))
-            key = (*places, *files.items(), tokens, *(choices.get(each) for each in Reading.__annotations__))
+            key = (*source, tokens, *(choices.get(each) for each in Reading.__annotations__))
             if (corpus := self._recent.get(key)) is None:
-                with self._lock:  # one at a time, which bounds the memory
+                with self._lock_for(line) if line else contextlib.nullcontext(), self._lock_for(key):
                     if (corpus := self._recent.get(key)) is None:
-                        corpus = load_corpus(places, choices, like=like, progress=progress, **files)
-                        self._recent = dict([*self._recent.items(), (key, corpus)][-3:])
+                        corpus = load_corpus(places, choices, like=like, **options)
+                        self._keep(key, corpus)
             return corpus
 
         return read
 
+    def read_like(self, owner: str, request: RunRequest, model: Model) -> Corpus:
+        """A run's corpus, in the tokens of one of its models."""
+        return self.reader(owner, request)(resolve(request.choices), like=(model.tokenizer, model.vocabulary))
+
     def training_text(self, owner: str, model: Model) -> Corpus | None:
         """The corpus that a model learnt from, if it is at hand."""
         source = model.name.partition("/")[0]
-        try:
-            if source in NAMED:  # a shipped set has its corpus's name
-                request: dict[str, Any] = {"corpus": source, "choices": {}}
-            else:
-                request = self.request_of(self.shelf.get(owner, source, to_change=True))
-            if not request or (request["corpus"] in NAMED and not at_hand(request["corpus"])):
-                return None
-            inherited = source in NAMED or request.get("start_from")  # else reading gives its vocabulary
-            like = (model.tokenizer, model.vocabulary) if inherited else None
-            return self.reader(owner, request)(resolve(request["choices"]), like=like)
-        except TextgenError:
-            return None
+        with contextlib.suppress(TextgenError):
+            request: RunRequest | None = RunRequest(source)  # a shipped set has its corpus's name
+            if source not in NAMED:
+                request = self.shelf.request_of(self.shelf.get(owner, source, to_change=True))
+            if request and (request.corpus not in NAMED or at_hand(request.corpus)):
+                return self.read_like(owner, request, model)
+        return None
+
+    def _lock_for(self, key: Hashable) -> threading.Lock:
+        with self._lock:
+            return self._locks.setdefault(key, threading.Lock())
+
+    def _keep(self, key: Hashable, corpus: Corpus) -> None:
+        with self._lock:
+            self._recent[key] = corpus
+            while len(self._recent) > KEPT or (
+                len(self._recent) > 1 and sum(map(_tokens_in, self._recent.values())) > KEPT_TOKENS
+            ):
+                self._recent.popitem(last=False)
+
+
+def _tokens_in(corpus: Corpus) -> int:
+    return len(corpus.train) + sum(map(len, corpus.held_out.values()))

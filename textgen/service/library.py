@@ -1,41 +1,47 @@
 """The models that a browser may name, loaded once and shared."""
 
+import contextlib
+import itertools
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from textgen.messages import Message, TextgenError
 from textgen.models import catalog
-from textgen.models.checkpoint import Model, load_model, loaded_size
+from textgen.models.checkpoint import Model, load_model
 from textgen.service import limits
 from textgen.service.shelf import Item, Shelf
+
+MOST_LOADED = 64  # sets, however small: each also holds its vocabulary, its curves and a fast step
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """A run that the disk refused. This is its only copy, so it is never dropped."""
+
+    models: list[Model]
+    save: Callable[[], None]
+    size: int  # bytes of memory
+    why: Message
 
 
 class Library:
     """A name is a shipped set or an item's id, and may end in `/<cell>`. It is never a path."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf, self.shipped_sets = shelf, list(catalog.shipped_sets())
-        self.unsaved: dict[str, list[Model]] = {}  # the only copies: the disk refused them
+    def __init__(self, shelf: Shelf, cells: Sequence[type]) -> None:
+        self.shelf, self.own_cells, self.shipped_sets = shelf, list(cells), list(catalog.shipped_sets())
+        self.unsaved: dict[Item, Unsaved] = {}
         self._shipped: dict[str, list[Model]] = {}
-        self._recent: OrderedDict[str, list[Model]] = OrderedDict()
-        self._lock = threading.RLock()
+        self._recent: OrderedDict[Item, list[Model]] = OrderedDict()
+        self._lock, self._shipped_lock = threading.RLock(), threading.Lock()
 
     def models(self, owner: str, name: object) -> list[Model]:
         group, _, cell = str(name).partition("/")
-        if group in self.shipped_sets:
-            with self._lock:
-                if group not in self._shipped:
-                    self._shipped[group] = catalog.load(group)
-            found = self._shipped[group]
-        else:
-            try:
-                found = self.of(self.shelf.get(owner, group))
-            except TextgenError as error:
-                if error.__cause__:
-                    raise
-                found = []
+        item = None
+        with contextlib.suppress(TextgenError):
+            item = self.shelf.get(owner, group)
+        found = self.of(item) if item else self._shipped_set(group)
         if not (found := [model for model in found if cell in ("", model.cell)]):
             raise TextgenError(
                 "There is no model {name!r:.40}. Choose one of your runs, or one of: {sets}.",
@@ -44,67 +50,56 @@ class Library:
         return found
 
     def of(self, item: Item) -> list[Model]:
+        if unsaved := self.unsaved.get(item):
+            return unsaved.models
         with self._lock:
-            if found := self.unsaved.get(item.id) or self._recent.get(item.id):
-                if item.id in self._recent:
-                    self._recent.move_to_end(item.id)
-                return found
-            paths = catalog.checkpoints_in(self.shelf.folder(item))
-            self.keep(item, found := [load_model(path, f"{item.id}/{path.stem}") for path in paths])
+            if not (found := self._recent.get(item)):
+                paths = catalog.checkpoints_in(self.shelf.folder(item))
+                found = [load_model(path, f"{item.id}/{path.stem}", self.own_cells) for path in paths]
+                self.keep(item, found)
+            else:
+                self._recent.move_to_end(item)
             return found
 
-    def cells(self, item: Item) -> list[str]:
-        """The cells that an item has models for, found without loading any."""
-        in_memory = self.unsaved.get(item.id) or self._recent.get(item.id) or []
-        return [m.cell for m in in_memory] or [
-            p.stem for p in catalog.checkpoints_in(self.shelf.folder(item))
-        ]
-
-    def keep(self, item: Item, models: list[Model], saved: bool = True) -> None:
+    def keep(self, item: Item, models: list[Model]) -> None:
         with self._lock:
             self.forget(item)
             if models:
-                (self._recent if saved else self.unsaved)[item.id] = models
-            for store in (self._recent, self.unsaved):
-                while len(store) > 1 and sum(map(_size, store.values())) > limits.LOADED_MB * 10**6:
-                    del store[next(iter(store))]
+                self._recent[item] = models
+            while len(self._recent) > 1 and (
+                len(self._recent) > MOST_LOADED
+                or memory_of(itertools.chain(*self._recent.values())) > limits.LOADED_MB * 10**6
+            ):
+                self._recent.popitem(last=False)
 
     def forget(self, item: Item) -> None:
-        self._recent.pop(item.id, None)
-        self.unsaved.pop(item.id, None)
+        with self._lock:
+            self._recent.pop(item, None)
+            self.unsaved.pop(item, None)
 
-    def downloads(self, item: Item) -> list[str]:
-        folder, cells = self.shelf.folder(item), self.cells(item)
-        epochs = sorted(folder.glob("epoch-*/*.safetensors"), key=lambda path: (len(path.parent.name), path))
-        names = [f"{cell}.safetensors" for cell in cells] + [p.relative_to(folder).as_posix() for p in epochs]
-        return names + ["vocabulary.txt"] * bool(cells)
+    def save_now(self, item: Item) -> None:
+        """Write a run that the disk had refused, or say why it still cannot be written."""
+        if unsaved := self.unsaved.get(item):
+            unsaved.save()
+            self.shelf.save(item)
+            self.forget(item)
 
-    def download(self, item: Item, name: str) -> bytes:
-        """One of `downloads`."""
-        if name == "vocabulary.txt":
-            return self.of(item)[0].vocabulary.to_bytes()
-        unsaved = {f"{model.cell}.safetensors": model for model in self.unsaved.get(item.id, ())}
-        return unsaved[name].to_bytes() if name in unsaved else (self.shelf.folder(item) / name).read_bytes()
+    def save_all(self) -> int:
+        """Try the disk again. Returns the bytes of memory that unsaved runs still take."""
+        for item in list(self.unsaved):
+            with contextlib.suppress(TextgenError):
+                self.save_now(item)
+        return sum(each.size for each in list(self.unsaved.values()))
 
-    def add_import(self, owner: str, files: Sequence[tuple[str, Path]]) -> Item:
-        """Store uploaded checkpoints, each given with its original name, as one set."""
-        size = sum(loaded_size(path) for _, path in files)
-        limits.check(Message("The models' size in MB"), size / 10**6, limits.IMPORT_MB)
-        models = [load_model(path) for _, path in files]
-        if not models or len({model.cell for model in models}) < len(models):
-            raise TextgenError("Import up to three models at a time, each of a different cell.")
-        self.shelf.make_room(owner, size)
-        item = Item("import", owner, ", ".join(name for name, _ in files)[:120], finished=True)
-        try:
-            for model in models:
-                model.save(self.shelf.folder(item) / f"{model.cell}.safetensors")
-            self.shelf.add(item)
-        except TextgenError:
-            self.shelf.remove(item)
-            raise
-        return item
+    def _shipped_set(self, name: str) -> list[Model]:
+        if name in self.shipped_sets and name not in self._shipped:
+            with self._shipped_lock:
+                if name not in self._shipped:
+                    self._shipped[name] = catalog.load(name)
+        return self._shipped.get(name, [])
 
 
-def _size(models: list[Model]) -> int:
-    """Bytes: the weights, and about twice as much for the decoder's tables and copies."""
-    return sum(12 * weight.numel() for model in models for weight in model.network.parameters())
+def memory_of(models: Iterable[Model]) -> int:
+    """Bytes: the weights, and about twice as much for the fast step's tables and copies."""
+    networks = {model.network for model in models}  # those who shared a run share its networks
+    return sum(12 * weight.numel() for network in networks for weight in network.parameters())

@@ -1,119 +1,168 @@
-"""One bounded queue of training jobs, and the thread that works through it."""
+"""One bounded queue of training jobs, in which visitors take turns, and the thread that works through it."""
 
+import errno
 import logging
+import math
+import re
 import secrets
 import threading
 import time
+from collections.abc import Sequence
+
+import torch
 
 from textgen.messages import Message, TextgenError
 from textgen.models import hardware
 from textgen.service import limits
 from textgen.service.identity import HOST
 
-GRACE = 10  # seconds past a visitor's cap, for reading the corpus and the final evaluation
+GRACE = 5  # seconds past a turn's cap, so that a run which fits it is not stopped at its last step
+TICK, LONGEST_TICK = 0.2, 2.0  # seconds; a longer gap means that the machine was asleep
+_TORCH_ALLOCATOR = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc")
 
 
 class Job:
     """Subclasses do their work in `run`, and return soon after `stop` is set."""
+
+    description = Message("A lab experiment")  # for the host
 
     def __init__(self, owner: str, seconds: float) -> None:
         self.id, self.owner, self.seconds = secrets.token_hex(8), owner, seconds  # seconds: expected
         self.stop, self.done = threading.Event(), threading.Event()
         self.started: float | None = None
         self.error: Message | None = None
+        self.round = 0  # each owner gets one turn in a round
+        self.used = 0.0  # seconds of this turn
+        self.on_the_clock = True  # whether its time counts against the turn just now
         self.capped = False
 
     def run(self) -> None:
         raise NotImplementedError
 
-    def shorten(self, seconds: float) -> None:
-        """Finish within about `seconds` of the start, if there is a way."""
+    def seconds_left(self, cap: float = math.inf) -> float:
+        return max(0, min(self.seconds, cap) - self.used)
 
     def release(self) -> None:
         """Let go of memory, however the job ended."""
-
-    def elapsed(self) -> float:
-        return 0 if self.started is None else time.monotonic() - self.started
 
 
 class JobQueue:
     def __init__(self) -> None:
         self.current: Job | None = None
         self._waiting: list[Job] = []
-        self._changed = threading.Condition()
-        self._closed = False
-        for target in (self._work, self._keep_time):
-            threading.Thread(target=target, daemon=True).start()
+        self._round = 0
+        self._changed, self._closed = threading.Condition(), threading.Event()
+        self._threads = [
+            threading.Thread(target=self._work, name="training", daemon=True),
+            threading.Thread(target=self._keep_time, name="turns", daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def jobs(self) -> list[Job]:
         """The running job, then the waiting ones in order."""
         with self._changed:
             return [self.current, *self._waiting] if self.current else list(self._waiting)
 
+    def check_room(self, owner: str, count: int = 1) -> None:
+        if self._closed.is_set():
+            raise TextgenError("The server is shutting down.")
+        if owner == HOST:
+            return
+        if sum(job.owner == owner for job in self.jobs()) + count > limits.RUNS_EACH:
+            raise TextgenError(
+                "You may have {limit} runs going or waiting. Stop one, or let it finish.",
+                limit=limits.RUNS_EACH,
+            )
+        if len(self._waiting) + count > limits.WAITING_RUNS:
+            raise TextgenError(
+                "{limit} runs are waiting already. Try again in a few minutes.", limit=len(self._waiting)
+            )
+
     def submit(self, job: Job) -> None:
+        """The host's jobs go first. A visitor's second job waits for everybody's first."""
         with self._changed:
-            if job.owner != HOST:
-                if any(other.owner == job.owner for other in self.jobs()):
-                    raise TextgenError("You already have a run going or waiting. Stop it, or let it finish.")
-                if len(self._waiting) >= limits.WAITING_RUNS:
-                    raise TextgenError(
-                        "{limit} runs are waiting already. Try again in a few minutes.",
-                        limit=limits.WAITING_RUNS,
-                    )
-            ahead = sum(other.owner == HOST or job.owner != HOST for other in self._waiting)
-            self._waiting.insert(ahead, job)
+            self.check_room(job.owner)
+            job.round = self._next_round(job.owner)
+            self._waiting.append(job)
+            self._waiting.sort(key=lambda each: (each.owner != HOST, each.round))
             self._changed.notify_all()
 
     def cancel(self, job: Job) -> None:
         with self._changed:
             job.stop.set()
-            if job in self._waiting:
-                self._waiting.remove(job)
-                job.release()
-                job.done.set()
+            if job not in self._waiting:
+                return
+            self._waiting.remove(job)
+        job.release()
+        job.done.set()
 
     def place(self, job: Job) -> tuple[int, float]:
         """How many jobs are ahead of this one, and about how many seconds they will take."""
         jobs = self.jobs()
-        ahead = jobs[: jobs.index(job)] if job in jobs else []
-        lasting = (min(other.seconds, self._cap(other, jobs[i + 1 :])) for i, other in enumerate(ahead))
-        return len(ahead), sum(
-            max(0, s - other.elapsed()) + 2 for s, other in zip(lasting, ahead, strict=True)
-        )
+        ahead = jobs.index(job) if job in jobs else 0
+        return ahead, self._seconds_for(jobs, ahead)
 
-    def close(self, patience: float) -> None:
-        """Stop every job, and give the running one a moment to save."""
+    def outlook(self, owner: str) -> tuple[float, float]:
+        """About how long a new job would wait, and how long its turn could then last."""
         with self._changed:
-            self._closed, jobs = True, self.jobs()
-            for job in jobs:
-                self.cancel(job)
-            self._changed.notify_all()
-        if jobs:
-            jobs[0].done.wait(patience)
+            job = Job(owner, 0)
+            job.round = self._next_round(owner)
+            waiting = sorted([*self._waiting, job], key=lambda each: (each.owner != HOST, each.round))
+            jobs = [self.current, *waiting] if self.current else waiting
+        place = jobs.index(job)
+        return self._seconds_for(jobs, place), self._cap(jobs[place:])
 
-    def _cap(self, job: Job, behind: list[Job]) -> float:
-        if job.owner == HOST:
-            return float("inf")
-        return limits.visitor_seconds(100 if behind and behind[0].owner == HOST else len(behind))
+    def close(self, patience: float) -> bool:
+        """Stop every job, and give the running one some seconds to save. Says whether it has ended."""
+        with self._changed:
+            self._closed.set()
+            self._changed.notify_all()
+        for job in self.jobs():
+            self.cancel(job)
+        for thread in self._threads:
+            thread.join(patience)
+        return self.current is None
+
+    def _next_round(self, owner: str) -> int:
+        return max([self._round, *(job.round + 1 for job in self.jobs() if job.owner == owner)])
+
+    def _seconds_for(self, jobs: Sequence[Job], count: int) -> float:
+        return sum(jobs[i].seconds_left(self._cap(jobs[i:])) for i in range(count))
+
+    def _cap(self, jobs: Sequence[Job]) -> float:
+        """How long the first job's turn may last, with the rest behind it."""
+        owner, others = jobs[0].owner, {job.owner for job in jobs} - {jobs[0].owner}
+        if owner == HOST:
+            return math.inf
+        return GRACE + limits.visitor_seconds(limits.WAITING_RUNS if HOST in others else len(others))
 
     def _keep_time(self) -> None:
-        while not self._closed:
-            time.sleep(0.2)
-            if (jobs := self.jobs()) and jobs[0].started is not None:
-                cap = self._cap(jobs[0], jobs[1:])
-                jobs[0].shorten(cap)
-                if jobs[0].elapsed() > max(cap, jobs[0].seconds if jobs[0].capped else 0) + GRACE:
-                    jobs[0].capped = True
-                    jobs[0].stop.set()
+        """At its cap a job is simply stopped. A run can then be resumed."""
+        before = time.monotonic()
+        while not self._closed.wait(TICK):
+            now = time.monotonic()
+            self._charge(min(now - before, LONGEST_TICK))
+            before = now
+
+    def _charge(self, seconds: float) -> None:
+        with self._changed:
+            if (job := self.current) and job.on_the_clock and not job.stop.is_set():
+                job.used += seconds
+                if job.used > self._cap(self.jobs()):
+                    job.capped = True
+                    job.stop.set()
 
     def _work(self) -> None:
         hardware.prepare_thread(1)
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._closed)
-                if self._closed:
+                self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
+                if self._closed.is_set():
                     return
                 job = self.current = self._waiting.pop(0)
+                if job.owner != HOST:
+                    self._round = job.round
             job.started = time.monotonic()
             try:
                 job.run()
@@ -127,12 +176,16 @@ class JobQueue:
 
 
 def explain(error: Exception) -> Message:
-    """What to tell the user about any failure."""
+    """What to tell the user about any failure. Whatever is not their own mistake is logged."""
     if isinstance(error, TextgenError):
         return error.message
-    if isinstance(error, MemoryError) or "memory" in str(error):  # torch raises a RuntimeError
-        return Message("The server ran out of memory. Use a smaller model or batch.")
     logging.getLogger("textgen").error("A request failed", exc_info=error)
+    if (
+        isinstance(error, MemoryError | torch.OutOfMemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or (isinstance(error, RuntimeError) and _TORCH_ALLOCATOR.search(str(error)))
+    ):
+        return Message("The server ran out of memory. Use a smaller model or batch.")
     return Message(
         "That failed unexpectedly ({kind}). The server's log has the details.", kind=type(error).__name__
     )

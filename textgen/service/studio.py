@@ -1,145 +1,191 @@
 """The one object behind the page. Every request names its owner, and every limit is checked here."""
 
 import asyncio
+import contextlib
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import sys
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from textgen.inference import beam, sampling, scoring
-from textgen.inference.decoder import decoder_for
 from textgen.messages import Message, TextgenError
 from textgen.models import hardware
+from textgen.models.cells import cell_name
 from textgen.models.checkpoint import Model
 from textgen.service import limits
-from textgen.service.corpora import FILES, Corpora
+from textgen.service.corpora import plain_size
+from textgen.service.crowd import Crowd
 from textgen.service.identity import HOST, Identities
 from textgen.service.lab import Lab
-from textgen.service.library import Library
-from textgen.service.queue import JobQueue
-from textgen.service.runs import TrainingJob
-from textgen.service.shelf import Item, Shelf
-from textgen.service.workers import Workers, is_quick, quick_tokens
-from textgen.settings import Sampling, Search
-from textgen.training.race import Stopped
+from textgen.service.library import memory_of
+from textgen.service.records import Waiting
+from textgen.service.results import Results, Scored, ScoredLines
+from textgen.service.workers import Tick, Workers, is_quick
+from textgen.service.workshop import Workshop
+from textgen.settings import CELLS, Sampling, Search
+from textgen.storage import locked
 
 T = TypeVar("T")
-Tick = Callable[[float], None]
+Scorer = Callable[[Sequence[Model], Sequence[str], Tick], list[scoring.Score]]
+BYTES_PER_TOKEN, BYTES_PER_SCORE = 16, 1_000  # that a kept result holds, roughly
+CROWDED_STREAMS = 6  # with more texts than this being written, training waits
 
 
-@dataclass(frozen=True)
-class Waiting:
-    """How a long job stands."""
-
-    ahead: int
-    share: float
+class Written(NamedTuple):
+    model: Model
+    settings: Sampling
+    generation: sampling.Generation
 
 
-class Studio:
-    def __init__(self, home: Path) -> None:
-        self.identities = Identities(home)
-        self.queue, self.workers = JobQueue(), Workers()
-        self.runs: dict[str, TrainingJob] = {}  # the latest job of each run, since the server started
-        self._scored: dict[str, list[scoring.Score]] = {}  # by owner, newest first
-        self.shelf = Shelf(home / "runs", self._in_use, self._forget)
-        self.library, self.corpora = Library(self.shelf), Corpora(self.shelf)
-        self.lab = Lab(self.library, self.queue, self.workers)
+def score_here(models: Sequence[Model], texts: Sequence[str], tick: Tick) -> list[scoring.Score]:
+    return [scoring.score(m, text, part) for (m, part), text in zip(_parts(models, tick), texts, strict=True)]
 
-    # Training
 
-    def start_run(self, owner: str, request: dict[str, Any]) -> Item:
-        item = Item("run", owner, self.corpora.title(owner, request), {**request, "text": ""})
-        job = self._submit(item, request)
-        try:
-            self.shelf.add(item)
-            self.corpora.keep_text(item, request["text"])
-        except TextgenError as error:
-            job.notes.append(error.message)
-        return item
+class Studio(Workshop):
+    """`cells` are classes of the user's own. `score_long` may score long texts somewhere else."""
 
-    def resume_run(self, owner: str, run: object) -> Item:
-        item = self.shelf.get(owner, run, to_change=True)
-        if item.kind != "run" or item.finished or self._in_use(item):
-            raise TextgenError(
-                "Only a stopped run can be resumed. To train finished models further, start from them."
-            )
-        self._submit(item, self.corpora.request_of(item))
-        return item
+    def __init__(self, home: Path, cells: Sequence[type] = (), score_long: Scorer = score_here) -> None:
+        self.cell_names, self._score_long = (*CELLS, *map(cell_name, cells)), score_long
+        self._held = contextlib.ExitStack()
+        self._held.enter_context(locked(home, "a textgen server"))
+        super().__init__(home, cells, self.give_way)
+        self.identities, self.results = Identities(home), Results()
+        self.workers, self.crowd = Workers(), Crowd()
+        self.lab = Lab(self.library, self.queue, self.workers, self.give_way)
 
-    def stop_run(self, owner: str, run: object) -> None:
-        if job := self.runs.get(self.shelf.get(owner, run, to_change=True).id):
-            self.queue.cancel(job)
+    def close(self, patience: float = 30) -> None:
+        """Stop and save the running job, end the threads, and let another server have the folder."""
+        ended = self.queue.close(patience)
+        self.library.save_all()
+        self._tools.baselines.close()
+        self.workers.close(patience)
+        self.crowd.close()
+        if ended:  # else the job may still write, and the lock lasts as long as the process
+            self._held.close()
 
-    def stop_any_job(self, owner: str, job_id: object) -> None:
-        self._require_host(owner)
-        for job in self.queue.jobs():
-            if job.id == job_id:
-                self.queue.cancel(job)
+    def warm_up(self) -> None:
+        """Load the shipped sets and run them once, so that the first click is as quick as the rest."""
+        hardware.prepare_thread(1)
+        for name in self.library.shipped_sets:
+            for model in self.library.models(HOST, name):
+                self.crowd.warm_up(model)
+                scoring.score(model, "a")
 
-    def publish(self, owner: str, run: object, published: bool) -> None:
-        self._require_host(owner)
-        item = self.shelf.get(owner, run, to_change=True)
-        item.published = published
-        self.shelf.save(item)
+    def give_way(self) -> None:
+        """Pause the caller, for a second at most, while a crowd is waiting for texts or scores."""
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline and (
+            self.workers.quick_waiting() > 2 or self.crowd.busy > CROWDED_STREAMS
+        ):
+            time.sleep(0.02)
 
-    def delete(self, owner: str, item_id: object) -> None:
-        item = self.shelf.get(owner, item_id, to_change=True)
-        if self._in_use(item):
-            raise TextgenError("Stop the run before you delete it.")
-        self.shelf.remove(item)
+    def download(self, link: str, name: str) -> Iterator[bytes] | None:
+        """The file behind a `Download`, a piece at a time."""
+        return self.results.table(link) if name == "scores.csv" else self.run_file(link, name)
+
+    # Any work
+
+    async def perform(self, owner: str, work: Callable[[Tick], T], quick: bool) -> AsyncGenerator[Waiting | T, None]:
+        """Yields `Waiting` while long work goes on, and then what `work` returned."""
+        if quick:
+            yield await self.workers.quick(lambda: work(lambda _: None))
+            return
+        async with contextlib.aclosing(self.workers.long(owner, work)) as steps:
+            async for step in steps:
+                yield step
+
+    async def work(self, owner: str, work: Callable[[], T], quick: bool) -> T:
+        """`perform`, with no word of its progress."""
+        async with contextlib.aclosing(self.perform(owner, lambda _: work(), quick)) as steps:
+            return [step async for step in steps if not isinstance(step, Waiting)][0]
+
+    def stop_work(self, owner: str) -> None:
+        self.workers.stop(owner)
 
     # Using models
 
+    async def models(self, owner: str, name: object) -> list[Model]:
+        """`name` may be a list of names."""
+        names = name if isinstance(name, list | tuple) else [name]
+        limits.check(Message("The number of models"), len(names), limits.MODELS_AT_ONCE)
+        return await asyncio.to_thread(lambda: [m for each in names or [""] for m in self.library.models(owner, each)])
+
     async def generate(
         self, owner: str, columns: Sequence[tuple[object, Sampling]], prompt: str
-    ) -> AsyncIterator[list[tuple[Model, Sampling, sampling.Generation]]]:
+    ) -> AsyncIterator[list[Written]]:
         """Yields the texts as they grow. Each column names a set or a model, with its settings."""
         limits.check(Message("The prompt's length"), len(prompt), limits.PROMPT_CHARACTERS)
-        seed, chosen = secrets.randbelow(100_000), []
+        limits.check(Message("The number of models"), len(columns), limits.MODELS_AT_ONCE)
+        chosen = []
         for name, settings in columns:
             limits.check(Message("The number of tokens"), settings.length, limits.GENERATED_TOKENS)
-            settings = settings if settings.seed >= 0 else replace(settings, seed=seed)
-            chosen += [(model, settings) for model in await self.models(owner, name)]
-        models = [model for model, _ in chosen]
-        texts = await self.work(
-            owner,
-            lambda: [(model, each, sampling.start(model, prompt, each)) for model, each in chosen],
-            is_quick(models, prompt),
-        )
-
-        def advance(tokens: int) -> bool:
-            for _, _, text in texts:
-                text.advance(tokens)
-            return all(text.tokens == each.length for _, each, text in texts)
-
-        most = int(min(32, 1 + quick_tokens(models) / 20))  # tokens in one turn
-        tokens, shown, done = min(4, most), 0.0, False  # a short first turn shows something at once
-        while not done:
-            done, tokens = await self.workers.quick(partial(advance, tokens)), most
-            if (now := asyncio.get_running_loop().time()) - shown > 0.1 or done:
-                shown = now
+            for model in await self.models(owner, name):
+                seed = settings.seed if settings.seed >= 0 else secrets.randbelow(100_000)
+                chosen.append((model, replace(settings, seed=seed)))
+        if is_quick([model for model, _ in chosen], prompt):
+            started = await asyncio.gather(*(self.crowd.start(model, prompt, each) for model, each in chosen))
+        else:
+            started = await self.work(owner, lambda: [sampling.start(m, prompt, s) for m, s in chosen], False)
+        texts = [Written(*column, text) for column, text in zip(chosen, started, strict=True)]
+        async with contextlib.aclosing(self.crowd.follow(started)) as growing:
+            async for _ in growing:
                 yield texts
 
     async def score(
-        self, owner: str, name: object, text: str, file: Path | None = None, **reading: str
-    ) -> AsyncIterator[Waiting | list[tuple[Model, scoring.Score]]]:
-        """Yields `Waiting` while a long text is scored, and then the scores."""
+        self, owner: str, name: object, text: str, file: tuple[str, Path] | None = None,
+        column: str = "", encoding: str = "", each: bool = False,
+    ) -> AsyncIterator[Waiting | Scored | ScoredLines]:  # fmt: skip
+        """Score a text or a file, whole or else `each` line by itself. The result is kept in `results`."""
         limits.check(Message("The text's length"), len(text), limits.TEXT_CHARACTERS)
         models = await self.models(owner, name)
+        source, path = file or ("", None)
+        reading = (text, path, column, encoding, limits.SCORED_MB * 10**6)
+        quick = is_quick(models, tokens=plain_size([path])) if path else is_quick(models, text)
 
-        def work(tick: Tick) -> list[tuple[Model, scoring.Score]]:
-            texts = scoring.texts_for(models, text, file, **reading)
-            limits.check(Message("The text's length"), len(texts[0]), limits.SCORED_CHARACTERS)
-            scores = []
-            for done, (model, each) in enumerate(zip(models, texts, strict=True)):
-                scores.append((model, scoring.score(model, each, lambda s: tick((done + s) / len(models)))))  # noqa: B023
-            self._remember(owner, scores)
-            return scores
+        def whole(tick: Tick) -> Scored:
+            texts, notes = scoring.texts_for(models, *reading)
+            scores = (score_here if quick else self._score_long)(models, texts, tick)
+            return Scored(models=models, source=source, notes=notes, text="" if path else text, scores=scores)
 
-        async for result in self.perform(owner, work, quick=not file and is_quick(models, text)):
-            yield result
+        def by_line(tick: Tick) -> ScoredLines:
+            lines, notes = scoring.rows_for(*reading)
+            limits.check(Message("The number of lines"), len(lines), limits.SCORED_LINES)
+            scores = [scoring.score_each(model, lines, part) for model, part in _parts(models, tick)]
+            return ScoredLines(models=models, source=source, notes=notes, lines=lines, scores=scores)
+
+        work: Callable[[Tick], Scored | ScoredLines] = by_line if each else whole
+        async with contextlib.aclosing(self.perform(owner, work, quick)) as steps:
+            async for step in steps:
+                if not isinstance(step, Waiting):
+                    self.results.put(owner, step, self._size_of(step))
+                yield step
+
+    async def score_test(self, owner: str, run: object) -> AsyncIterator[Waiting]:
+        """Score a run's test text. Its view then has the figures."""
+        item = self._run(owner, run, to_change=True)
+        if not (await asyncio.to_thread(self.view, owner, run)).can_score_test:
+            raise TextgenError("This run has no test text left to score.")
+        models, request = await self.models(owner, run), self.shelf.request_of(item)
+        assert request is not None
+
+        def work(tick: Tick) -> None:
+            ids = self.corpora.read_like(owner, request, models[0]).held_out["test"]
+            losses = {
+                model.cell: float(scoring.token_losses(model.network, ids, part).mean(dtype=float))
+                for model, part in _parts(models, tick)
+            }
+            if self.library.of(item)[0].record["results"] == models[0].record["results"]:  # not resumed since
+                item.test_losses = losses
+                with contextlib.suppress(TextgenError):
+                    self.shelf.save(item)
+
+        async with contextlib.aclosing(self.perform(owner, work, quick=False)) as steps:
+            async for step in steps:
+                if isinstance(step, Waiting):
+                    yield step
 
     async def search(
         self, owner: str, models: Sequence[Model], prompts: Sequence[str], settings: Search
@@ -149,7 +195,7 @@ class Studio:
         limits.check(Message("The number of tokens"), settings.length, limits.BEAM_TOKENS)
         limits.check(Message("The number of prompts"), len(prompts), limits.BEAM_PROMPTS)
         limits.check(Message("Prompts × width × length"), size, limits.BEAM_WORK)
-        limits.check(Message("The prompt's length"), max(map(len, prompts)), limits.PROMPT_CHARACTERS)
+        limits.check(Message("The prompt's length"), max(map(len, prompts), default=0), limits.PROMPT_CHARACTERS)
 
         def work(tick: Tick) -> list[tuple[Model, list[list[beam.Beam]]]]:
             found: list[tuple[Model, list[list[beam.Beam]]]] = [(model, []) for model in models]
@@ -159,86 +205,23 @@ class Studio:
                     beams.append(beam.search(model, prompt, settings))
             return found
 
-        async for result in self.perform(owner, work, quick=is_quick(models, "".join(prompts), size)):
-            yield result
+        quick = is_quick(models, "".join(prompts), size)
+        async with contextlib.aclosing(self.perform(owner, work, quick)) as steps:
+            async for step in steps:
+                yield step
 
-    async def models(self, owner: str, name: object) -> list[Model]:
-        return await asyncio.to_thread(self.library.models, owner, name)
+    def _size_of(self, result: Scored | ScoredLines) -> int:
+        """Bytes. A result keeps the models that made it, even when the library has let them go."""
+        own = memory_of(m for m in result.models if m.name.partition("/")[0] not in self.library.shipped_sets)
+        if isinstance(result, Scored):
+            texts, scores = [result.text], result.scores
+        else:
+            texts, scores = result.lines, [score for each in result.scores for score in each]
+        held = sum(BYTES_PER_SCORE + BYTES_PER_TOKEN * each.tokens + 60 * each.unknown for each in scores)
+        return own + held + sum(map(sys.getsizeof, texts))
 
-    async def work(self, owner: str, work: Callable[[], T], quick: bool) -> T:
-        """Do `work` on the quick or the long thread, with no word of its progress."""
-        return await (
-            self.workers.quick(work) if quick else asyncio.wrap_future(self.workers.long(owner, work))
-        )
 
-    async def perform(self, owner: str, work: Callable[[Tick], T], quick: bool) -> AsyncIterator[Waiting | T]:
-        """Do `work` on the quick or the long thread. Long work ends when its caller goes away."""
-        if quick:
-            yield await self.workers.quick(lambda: work(lambda _: None))
-            return
-        share, abandoned = 0.0, False
-
-        def tick(done: float) -> None:
-            nonlocal share
-            share = done
-            if abandoned:
-                raise Stopped
-
-        future = self.workers.long(owner, lambda: work(tick))
-        try:
-            waiter = asyncio.wrap_future(future)
-            waiter.add_done_callback(
-                lambda done: done.cancelled() or done.exception()
-            )  # if nobody is left to ask
-            while not (await asyncio.wait([waiter], timeout=0.3))[0]:
-                yield Waiting(self.workers.ahead_of(future), share)
-            yield waiter.result()
-        finally:
-            abandoned = True
-            future.cancel()
-
-    def last_scores(self, owner: str) -> list[tuple[Model, scoring.Score]]:
-        if owner not in (scored := self._scored):
-            raise TextgenError("Score a text first.")
-        return [(self.library.models(owner, score.model)[0], score) for score in scored[owner]]
-
-    def _remember(self, owner: str, scores: list[tuple[Model, scoring.Score]]) -> None:
-        """Keep each browser's latest scores, for the views and the CSV, within a bound."""
-        kept, tokens = {owner: [score for _, score in scores]}, 0
-        for other, theirs in list(self._scored.items())[:200]:
-            if other != owner and (tokens := tokens + theirs[0].tokens) < limits.SCORED_CHARACTERS:
-                kept[other] = theirs
-        self._scored = kept
-
-    def warm_up(self) -> None:
-        """Load the shipped sets and run them once, so that the first click is as quick as the rest."""
-        hardware.prepare_thread(1)
-        for name in self.library.shipped_sets:
-            for model in self.library.models(HOST, name):
-                decoder_for(model)
-                scoring.score(model, "a")
-
-    def _submit(self, item: Item, request: dict[str, Any]) -> TrainingJob:
-        job = TrainingJob(item, self.library, self.corpora, request, self.workers.give_way)
-        self.queue.submit(job)
-        self.runs[item.id] = job
-        return job
-
-    def _require_host(self, owner: str) -> None:
-        if owner != HOST:
-            raise TextgenError("Only the host can do that.")
-
-    def _in_use(self, item: Item) -> bool:
-        for job in self.queue.jobs():
-            if isinstance(job, TrainingJob):
-                named = (
-                    str(job.item.request.get(key)).partition("/")[0]
-                    for key in ("corpus", "start_from", *FILES)
-                )
-                if item.id in (job.item.id, *named):
-                    return True
-        return False
-
-    def _forget(self, item: Item) -> None:
-        self.library.forget(item)
-        self.runs.pop(item.id, None)
+def _parts(models: Sequence[Model], tick: Tick) -> Iterator[tuple[Model, Tick]]:
+    """Each model, with a tick that turns its own share done into the share of the whole."""
+    for done, model in enumerate(models):
+        yield model, lambda share, done=done: tick((done + share) / len(models))  # type: ignore[misc]

@@ -1,0 +1,125 @@
+"""What a browser tab has worked out, kept for a while under a random id."""
+
+import math
+import secrets
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from textgen.data.tokenizer import visible
+from textgen.data.vocabulary import UNK
+from textgen.inference.scoring import Score, spelling
+from textgen.messages import Message, TextgenError
+from textgen.models.checkpoint import Model
+from textgen.service import limits
+from textgen.service.records import Download
+from textgen.service.sheets import as_csv
+
+T = TypeVar("T")
+SMALLEST = 50_000  # bytes that any result counts for, so that the bound limits their number too
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """The id is a secret: whoever has it may download the table."""
+
+    models: list[Model]
+    source: str  # the file's name, or "" for typed text
+    notes: list[Message]
+    id: str = field(default_factory=new_id)
+
+    @property
+    def csv(self) -> Download:
+        return Download("scores.csv", f"download/{self.id}/scores.csv")
+
+    def table(self) -> Iterator[bytes]:
+        raise NotImplementedError
+
+    def labels(self) -> list[str]:
+        """Each model's cell, or its whole name if two have the same cell."""
+        cells = [model.cell for model in self.models]
+        return cells if len(set(cells)) == len(cells) else [model.name for model in self.models]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored(Scoring):
+    text: str
+    scores: list[Score]
+
+    @property
+    def pairs(self) -> list[tuple[Model, Score]]:
+        return list(zip(self.models, self.scores, strict=True))
+
+    def table(self) -> Iterator[bytes]:
+        rows = (
+            (label, place, token, int(token_id == UNK), math.exp(-loss), float(loss))
+            for label, (model, score) in zip(self.labels(), self.pairs, strict=True)
+            for place, (token, token_id, loss) in enumerate(
+                zip(map(visible, spelling(model, score)), score.ids, score.losses, strict=True), 1
+            )
+        )
+        return as_csv(["model", "position", "token", "unknown", "probability", "loss"], rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredLines(Scoring):
+    lines: list[str]
+    scores: list[list[Score]]  # [model][line]
+
+    def table(self) -> Iterator[bytes]:
+        rows = (
+            (label, place, line, each.tokens, each.unknown, each.loss, each.perplexity, each.bits_per_char)
+            for label, scores in zip(self.labels(), self.scores, strict=True)
+            for place, (line, each) in enumerate(zip(self.lines, scores, strict=True), 1)
+        )
+        header = ["model", "line", "text", "tokens", "unknown", "loss", "perplexity", "bits_per_char"]
+        return as_csv(header, rows)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    owner: str
+    value: object
+    size: int
+
+
+class Results:
+    """When there are too many, whoever holds the most loses their oldest."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, _Kept] = {}  # the one used longest ago first
+        self._lock = threading.Lock()
+
+    def put(self, owner: str, value: object, size: int = 0) -> str:
+        """`size` is the bytes that it holds."""
+        key = value.id if isinstance(value, Scoring) else new_id()
+        with self._lock:
+            for old in [k for k, each in self._kept.items() if each.owner == owner][: 1 - limits.RESULTS_EACH]:
+                del self._kept[old]
+            used = Counter[str]()
+            for each in self._kept.values():
+                used[each.owner] += each.size
+            while self._kept and used.total() + size > limits.RESULTS_MB * 10**6:
+                heaviest = used.most_common(1)[0][0]
+                oldest = next(k for k, each in self._kept.items() if each.owner == heaviest)
+                used[heaviest] -= self._kept.pop(oldest).size
+            self._kept[key] = _Kept(owner, value, max(size, SMALLEST))
+        return key
+
+    def get(self, owner: str, key: object, kind: type[T]) -> T:
+        with self._lock:
+            kept = self._kept.get(str(key))
+            if kept and kept.owner == owner and isinstance(kept.value, kind):
+                self._kept[str(key)] = self._kept.pop(str(key))
+                return kept.value
+        raise TextgenError("The server no longer holds that result. Run it again.")
+
+    def table(self, key: str) -> Iterator[bytes] | None:
+        kept = self._kept.get(key)
+        return kept.value.table() if kept and isinstance(kept.value, Scoring) else None
