@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+HARDWARE ?= zerogpu
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench space
 
 run: .venv/.installed
 	$(BIN)/textgen app
@@ -16,6 +17,9 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks
+
+space:
+	@$(PYTHON) space/stage.py $(HARDWARE)
 
 .venv/.installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

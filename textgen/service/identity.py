@@ -20,11 +20,12 @@ class Identities:
                 write_atomically(path, self._secret, private=True)
             self._secret = path.read_bytes()
         self.host_key = os.environ.get("TEXTGEN_HOST_KEY") or self._sign("host key")
+        self.passing_key = secrets.token_hex(16)  # ends with this server, so a saved notebook may hold it
 
     def admit(self, token: object, key: str = "") -> str:
         """The token that a browser should keep: the host's for the right key, its own, or a new one."""
         host_token = f"{HOST}.{self._sign(HOST + self.host_key)}"  # so a new key revokes it
-        if _same(key, self.host_key):
+        if _same(key, self.host_key) or _same(key, self.passing_key):
             return host_token
         with contextlib.suppress(TextgenError):
             self.owner(token)

@@ -54,10 +54,12 @@ class Studio(Workshop):
         super().__init__(home, cells, self.give_way)
         self.identities, self.results = Identities(home), Results()
         self.workers, self.crowd = Workers(), Crowd()
+        self._closing = False
         self.lab = Lab(self.library, self.queue, self.workers, self.give_way)
 
     def close(self, patience: float = 30) -> None:
         """Stop and save the running job, end the threads, and let another server have the folder."""
+        self._closing = True
         ended = self.queue.close(patience)
         self.library.save_all()
         self._tools.baselines.close()
@@ -71,6 +73,8 @@ class Studio(Workshop):
         hardware.prepare_thread(1)
         for name in self.library.shipped_sets:
             for model in self.library.models(HOST, name):
+                if self._closing:
+                    return
                 self.crowd.warm_up(model)
                 scoring.score(model, "a")
 
@@ -136,9 +140,9 @@ class Studio(Workshop):
 
     async def score(
         self, owner: str, name: object, text: str, file: tuple[str, Path] | None = None,
-        column: str = "", encoding: str = "", each: bool = False,
+        column: str = "", encoding: str = "", each: bool = False, keep: bool = True,
     ) -> AsyncIterator[Waiting | Scored | ScoredLines]:  # fmt: skip
-        """Score a text or a file, whole or else `each` line by itself. The result is kept in `results`."""
+        """Score a text or a file, whole or else `each` line by itself. `keep` puts it in `results`."""
         limits.check(Message("The text's length"), len(text), limits.TEXT_CHARACTERS)
         models = await self.models(owner, name)
         source, path = file or ("", None)
@@ -159,7 +163,7 @@ class Studio(Workshop):
         work: Callable[[Tick], Scored | ScoredLines] = by_line if each else whole
         async with contextlib.aclosing(self.perform(owner, work, quick)) as steps:
             async for step in steps:
-                if not isinstance(step, Waiting):
+                if keep and not isinstance(step, Waiting):
                     self.results.put(owner, step, self._size_of(step))
                 yield step
 

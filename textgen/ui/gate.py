@@ -1,4 +1,4 @@
-"""Stands in front of Gradio: closes the routes that the page does not need, and serves its own."""
+"""Stands in front of Gradio: takes off any path prefix, and closes the routes that the page does not need."""
 
 import contextlib
 import json
@@ -6,31 +6,51 @@ import re
 from pathlib import Path
 from typing import Any
 
-import plotly
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
-from starlette.routing import Route
+from starlette.responses import JSONResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from textgen.messages import TextgenError
 from textgen.service import limits
-from textgen.service.studio import Studio
 
 # Among those left out are routes that fetch a URL, serve uploads, or show a session's inputs.
 _OPEN = re.compile(
     r"/gradio_api/(queue/(join|data|status)|call/[\w/-]+|upload|upload_progress|cancel|reset/?|info/?"
-    r"|openapi\.json|heartbeat/\w+|startup-events|app_id/?)"
+    r"|openapi\.json|heartbeat/\w+|startup-events|app_id/?|component_server/?)"
 )
 _MOST_JSON = 6 * limits.TEXT_CHARACTERS + 1_000_000  # an escaped character takes six bytes
 _MOST_UNCLAIMED = 10**9  # bytes of uploads that no event has taken
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, uploads: Path) -> None:
-        self.app, self.uploads = app, uploads
+    """`prefix` is the path at which a proxy shows the page, if the proxy leaves it in its requests."""
+
+    def __init__(self, app: ASGIApp, uploads: Path, prefix: str = "") -> None:
+        self.app, self.uploads, self.prefix = app, uploads, prefix
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith("/gradio_api"):
+        if scope["type"] == "lifespan":
+            await self.app(scope, receive, send)
+        elif scope["type"] != "http":
+            await send({"type": "websocket.close"})
+        elif self.prefix and scope["path"] == self.prefix:  # the page's addresses are relative to a folder
+            query = scope["query_string"].decode("latin-1")
+            folder = f"./{self.prefix.rpartition('/')[2]}/{'?' * bool(query)}{query}"
+            await RedirectResponse(folder)(scope, receive, send)
+        else:
+            await self._guard(self._unprefixed(scope), receive, send)
+
+    def _unprefixed(self, scope: Scope) -> Scope:
+        """From here on there is no prefix, so the path that is checked is the path that is routed."""
+        path, headers = scope["path"], scope["headers"]
+        if path.startswith(self.prefix + "/"):
+            path = path.removeprefix(self.prefix)
+        if path == "/":  # only the browser knows the page's address, so Gradio is told "here"
+            headers = [(k, v) for k, v in headers if k not in (b"x-forwarded-host", b"x-gradio-server")]
+            headers.append((b"x-gradio-server", b"."))
+        return {**scope, "path": path, "root_path": "", "headers": headers}
+
+    async def _guard(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not scope["path"].startswith("/gradio_api"):
             await self.app(scope, receive, send)
             return
         request = Request(scope, receive)
@@ -84,21 +104,3 @@ def _replay(body: bytes, receive: Receive) -> Receive:
         return pending.pop() if pending else await receive()
 
     return again
-
-
-def routes(studio: Studio) -> list[Route]:
-    def download(request: Request) -> Response:
-        item = studio.shelf.by_link(request.path_params["link"])
-        name = request.path_params["name"]
-        with contextlib.suppress(TextgenError):
-            if item and name in studio.library.downloads(item):
-                return Response(studio.library.download(item, name), media_type="application/octet-stream")
-        return JSONResponse({"detail": "Not found."}, 404)
-
-    def plotly_js(_: Request) -> Response:
-        return FileResponse(
-            Path(plotly.__file__).parent / "package_data" / "plotly.min.js",
-            headers={"Cache-Control": "max-age=86400"},
-        )
-
-    return [Route("/download/{link}/{name:path}", download), Route("/plotly.min.js", plotly_js)]
