@@ -17,6 +17,7 @@ from typing import IO, Any
 from textgen.messages import Message, TextgenError
 from textgen.models.checkpoint import Model, load_model, loaded_size
 from textgen.service import limits
+from textgen.service.figures import store_figures
 from textgen.service.library import Library
 from textgen.service.sheets import as_csv
 from textgen.service.shelf import Item
@@ -92,6 +93,7 @@ def add_import(library: Library, owner: str, files: Sequence[tuple[str, Path]]) 
         try:
             for cell, path in chosen.items():
                 write_atomically(library.shelf.folder(item) / f"{cell}.safetensors", path.read_bytes())
+            store_figures(item, library.of(item))
             library.shelf.add(item)
         except TextgenError:
             library.shelf.remove(item)

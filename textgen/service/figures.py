@@ -10,7 +10,7 @@ from typing import Any
 from textgen.data.tokenizer import END, Tokenizer
 from textgen.data.vocabulary import Vocabulary
 from textgen.models.checkpoint import Model
-from textgen.models.network import Sizes
+from textgen.models.sizes import Sizes
 from textgen.service.records import BitsPerChar, CellFigures
 from textgen.service.shelf import Item
 from textgen.settings import TRAINING_FIELDS, Choices

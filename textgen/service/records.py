@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from textgen.messages import Message
-from textgen.models.network import Sizes
+from textgen.models.sizes import Sizes
 from textgen.settings import Choices, Reading
 from textgen.training.plan import Plan
 from textgen.training.records import CellView, Result

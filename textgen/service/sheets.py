@@ -20,5 +20,5 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[
 def _cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, str):
-        return "'" + value if value.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else value
+        return "'" + value if value.lstrip().startswith(tuple("=+-@")) else value
     return f"{value:.6g}" if isinstance(value, float) else value
