@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -16,38 +15,35 @@ from gradio_client.exceptions import AppError
 import textgen
 from tests.helpers import STORY
 from tests.server import Server
+from tests.studio import finish, request
 from textgen.service.identity import Identities
 from textgen.service.studio import Studio
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """It starts with one finished run, which belongs to `server.token`."""
+    """It starts with one finished run, which belongs to `server.token`. It may be reached under /lab too."""
     studio = Studio(home := tmp_path_factory.mktemp("home"))
     token = studio.identities.admit(None)
-    asked = {"corpus": "text", "text": STORY, "choices": {"steps": 2, "cells": "rnn"}}
-    run = studio.start_run(studio.identities.owner(token), asked)
-    studio.runs[run.id].done.wait(60)
-    studio.queue.close(1)
-    with Server(home) as running:
+    owner = studio.identities.owner(token)
+    run = studio.shelf.get(owner, finish(studio, owner, request(cells=["rnn"])).row.id)
+    studio.close()
+    with Server(home, GRADIO_ROOT_PATH="/lab") as running:
         running.run, running.token = run, token
         running.config = httpx.get(running.url + "config").json()
         yield running
 
 
-def post(server, handler, token, value):
-    """Call one of the page's own handlers as a script would, with `value` in every field."""
-    event = next(each for each in server.config["dependencies"] if each["api_name"] == f"page_{handler}")
-    session, data = secrets.token_hex(6), [token] + [value] * (len(event["inputs"]) - 1)
-    joined = httpx.post(
-        server.url + "gradio_api/queue/join",
-        json={"data": data, "fn_index": event["id"], "session_hash": session},
-    )
-    return (
-        httpx.get(server.url + f"gradio_api/queue/data?session_hash={session}", timeout=30).text
-        if joined.is_success
-        else joined.text
-    )
+def call(server, tab, method, token, **values):
+    """Call one of the page's own methods as a script would. Returns all that it replies."""
+    [frame] = (each["id"] for each in server.config["components"] if each["props"].get("elem_id") == "frame")
+    name, data, replies = "start", {"language": "en", "tab": tab, "method": method, "token": token}, ""
+    data["values"] = values
+    while data:
+        asked = {"component_id": frame, "fn_name": name, "data": data, "session_hash": "script"}
+        reply = httpx.post(server.url + "gradio_api/component_server/", json=asked, timeout=30)
+        name, data, replies = "collect", reply.json().get("more"), replies + reply.text
+    return replies
 
 
 def test_the_documented_client_example_runs(server, capsys):
@@ -77,14 +73,33 @@ def test_a_seed_gives_the_same_text_in_a_crowd_and_errors_are_clear(server):
 
 
 def test_a_stranger_cannot_list_stop_use_or_delete_a_run(server):
-    stranger = Identities(server.home).admit(None)
-    assert server.run.link in post(server, "watch", server.token, server.run.id)
-    assert server.run.id in post(server, "find_runs", server.token, None)
-    assert server.run.id not in post(server, "find_runs", stranger, None)
-    for handler in ("watch", "stop", "use", "resume", "delete", "publish"):
-        answer = post(server, handler, stranger, server.run.id)
-        assert "problem" in answer and server.run.link not in answer and server.run.title[:8] not in answer
-        assert "does not know this browser" in post(server, handler, "host.forged", server.run.id)
+    stranger, run = Identities(server.home).admit(None), server.run
+    assert run.link in call(server, "train", "details", server.token, id=run.id)
+    assert run.id in call(server, "train", "runs", server.token)
+    assert run.id not in call(server, "train", "runs", stranger)
+    for method in ("race", "details", "stop", "use", "resume", "again", "delete", "publish"):
+        answer = call(server, "train", method, stranger, id=run.id, run=run.id)
+        assert "problem" in answer and run.link not in answer and run.title[:8] not in answer
+        assert "does not know this browser" in call(server, "train", method, "host.forged", id=run.id)
+
+
+def test_every_token_of_a_score_is_a_streamed_download(server):
+    answer = call(server, "perplexity", "scores", server.token, models=server.run.id, text=STORY)
+    table = httpx.get(server.url + re.search(r"download/\w+/scores.csv", answer)[0])
+    assert table.headers["transfer-encoding"] == "chunked" and len(table.text.splitlines()) == len(STORY) + 1
+
+
+@pytest.mark.parametrize("prefix", ["", "lab/"])
+def test_the_gate_stands_under_a_path_prefix_too(server, prefix):
+    url = server.url + prefix
+    [stored] = httpx.post(url + "gradio_api/upload", files={"files": ("mine.txt", b"private")}).json()
+    assert Path(stored).read_bytes() == b"private" and httpx.get(url + "config").status_code == 200
+    for under in (url, url + "lab/", url + "/"):
+        for route in (f"file={stored}", f"file/{stored}", "deep_link?session_hash=script"):
+            answer = httpx.get(f"{under}gradio_api/{route}")
+            assert answer.status_code == 404 and "private" not in answer.text
+    assert httpx.post(url + "gradio_api/queue/join", json={"data": [{"path": "/a"}]}).status_code == 400
+    assert httpx.get(url + "zh?question=3").headers["location"] == "./?question=3&language=zh"
 
 
 def test_only_the_secret_link_downloads(server):
@@ -110,24 +125,27 @@ def test_nothing_makes_the_server_fetch_a_url_or_read_a_path(server):
     with HTTPServer(("127.0.0.1", 0), Listener) as listener:
         threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{listener.server_port}/file.txt"
-        for handler in ("add_upload", "add_import", "start", "new_set"):
-            for path in (url, str(server.home / "secret")):
-                assert "no file but an upload" in post(
-                    server, handler, server.token, {"path": path, "meta": {"_type": "gradio.FileData"}}
-                )
-        assert "problem" in post(server, "add_upload", server.token, [])
+        for path in (url, str(server.home / "secret")):
+            shaped = {"path": path, "meta": {"_type": "gradio.FileData"}}
+            assert "no file but an upload" in call(server, "train", "start", server.token, pasted=shaped)
+            joined = httpx.post(server.url + "gradio_api/queue/join", json={"data": [shaped], "fn_index": 0})
+            assert "no file but an upload" in joined.text
+            for method in ("add_upload", "add_import"):
+                assert "problem" in call(server, "train", method, server.token, files=[{"upload": path}])
+        assert "problem" in call(server, "train", "add_upload", server.token, files=[])
         for route in ("file=", "proxy="):
             assert httpx.get(f"{server.url}gradio_api/{route}{url}").status_code == 404
         listener.shutdown()
     assert not asked
 
 
+@pytest.mark.parametrize("prefix", ["", "/lab"])
 @pytest.mark.parametrize(("route", "message"), [("upload", "50 MB"), ("queue/join", "2,000,000")])
-def test_an_oversized_request_is_refused_before_it_is_read(server, route, message):
+def test_an_oversized_request_is_refused_before_it_is_read(server, prefix, route, message):
     from http.client import HTTPConnection
 
     connection = HTTPConnection("127.0.0.1", server.port, timeout=20)
-    connection.request("POST", f"/gradio_api/{route}", headers={"Content-Length": str(10**8)})
+    connection.request("POST", f"{prefix}/gradio_api/{route}", headers={"Content-Length": str(10**8)})
     answer = connection.getresponse()
     assert answer.status == 413 and message in json.load(answer)["detail"]
     connection.close()

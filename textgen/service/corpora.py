@@ -82,13 +82,14 @@ class Corpora:
         places: Sequence[Place] = uploads or [Text(request.text) if name == PASTED else name]
         large = plain_size([*uploads, *files.values()]) > SMALL
         line = None if progress else "large uploads" if large else name if name in NAMED else None
-        most = {} if name in NAMED and not files else {"most": limits.CORPUS_MB * 10**6}
-        options: dict[str, Any] = {"progress": progress, "txt_as_table": False, **files, **most}
+        most = limits.CORPUS_MB * 10**6 if large else 10 * SMALL  # in case a name hides what a file is
+        options: dict[str, Any] = {"progress": progress, "txt_as_table": False, "most": most, **files}
         source = (name, hashlib.sha256(request.text.encode(errors="replace")).digest(), *files.items())
 
         def read(choices: Choices, like: Any = None) -> Corpus:
             tokens = like and (like[0], hash(tuple(like[1].tokens)))
-            key = (*source, tokens, *(choices.get(each) for each in Reading.__annotations__))
+            reading = tuple(choices.get(each) for each in Reading.__annotations__)
+            key = (*source, tokens, reading, choices.get("order") == "unshuffled")
             if (corpus := self._recent.get(key)) is None:
                 with self._lock_for(line) if line else contextlib.nullcontext(), self._lock_for(key):
                     if (corpus := self._recent.get(key)) is None:

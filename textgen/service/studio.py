@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from textgen.inference import beam, sampling, scoring
+from textgen.inference import beam, scoring
+from textgen.inference.generation import Generation
 from textgen.messages import Message, TextgenError
 from textgen.models import hardware
 from textgen.models.cells import cell_name
@@ -37,7 +38,7 @@ CROWDED_STREAMS = 6  # with more texts than this being written, training waits
 class Written(NamedTuple):
     model: Model
     settings: Sampling
-    generation: sampling.Generation
+    generation: Generation
 
 
 def score_here(models: Sequence[Model], texts: Sequence[str], tick: Tick) -> list[scoring.Score]:
@@ -75,7 +76,7 @@ class Studio(Workshop):
             for model in self.library.models(HOST, name):
                 if self._closing:
                     return
-                self.crowd.warm_up(model)
+                self.crowd.steps(model)
                 scoring.score(model, "a")
 
     def give_way(self) -> None:
@@ -129,10 +130,8 @@ class Studio(Workshop):
             for model in await self.models(owner, name):
                 seed = settings.seed if settings.seed >= 0 else secrets.randbelow(100_000)
                 chosen.append((model, replace(settings, seed=seed)))
-        if is_quick([model for model, _ in chosen], prompt):
-            started = await asyncio.gather(*(self.crowd.start(model, prompt, each) for model, each in chosen))
-        else:
-            started = await self.work(owner, lambda: [sampling.start(m, prompt, s) for m, s in chosen], False)
+        quick = is_quick([model for model, _ in chosen], prompt)
+        started = await self.work(owner, lambda: [self.crowd.start(m, prompt, s) for m, s in chosen], quick)
         texts = [Written(*column, text) for column, text in zip(chosen, started, strict=True)]
         async with contextlib.aclosing(self.crowd.follow(started)) as growing:
             async for _ in growing:
