@@ -35,10 +35,14 @@ def stage(hardware: str, folder: Path) -> None:
 
     shutil.rmtree(folder, ignore_errors=True)
     for name in ("textgen", "checkpoints"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", ".*", "resume"))
+        shutil.copytree(
+            ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", ".*", "resume")
+        )
     shutil.copy(ROOT / "app.py", folder)
     (folder / "README.md").write_text(README.format(gradio=gradio, python=python), "utf-8")
-    (folder / "requirements.txt").write_text("".join(f"{name}=={pin}\n" for name, pin in pins.items()), "utf-8")
+    (folder / "requirements.txt").write_text(
+        "".join(f"{name}=={pin}\n" for name, pin in pins.items()), "utf-8"
+    )
 
 
 if __name__ == "__main__":

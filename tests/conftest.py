@@ -39,3 +39,11 @@ def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
     textgen.train(textgen.Text(STORY), out, tokens="word", lines=True, steps=60, hidden=24, embedding=12)
     return out
+
+
+@pytest.fixture
+def studio(tmp_path):
+    from textgen.service.studio import Studio
+
+    yield (studio := Studio(tmp_path / "studio"))
+    studio.close()

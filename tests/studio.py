@@ -3,20 +3,11 @@
 import asyncio
 import time
 
-import pytest
-
 from tests.helpers import STORY
 from textgen.service.queue import Job
 from textgen.service.records import RunRequest
-from textgen.service.studio import Studio
 
 ENDLESS = 10**8  # steps
-
-
-@pytest.fixture
-def studio(tmp_path):
-    yield (studio := Studio(tmp_path / "home"))
-    studio.close()
 
 
 def request(corpus="text", text=STORY, **choices):

@@ -91,12 +91,17 @@ def test_a_failed_start_says_why_and_holds_nothing(monkeypatch):
     monkeypatch.setattr(networking, "setup_tunnel", refuse)
     with pytest.raises(TextgenError, match=r"public link \(no route\)"):
         textgen.launch(share=True)
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(TextgenError, match="Could not listen"):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(TextgenError, match="Could not listen"),
+    ):
         Server(None, taken.getsockname()[1], share=False)
     Studio(home()).close()
 
 
-@pytest.mark.parametrize(("hardware", "python", "torch_pin"), [("zerogpu", "3.12.12", "2.11."), ("cpu", "3.11", "")])
+@pytest.mark.parametrize(
+    ("hardware", "python", "torch_pin"), [("zerogpu", "3.12.12", "2.11."), ("cpu", "3.11", "")]
+)
 def test_a_staged_space_holds_the_app_and_nothing_else(tmp_path, hardware, python, torch_pin):
     runpy.run_path(ROOT / "space" / "stage.py")["stage"](hardware, tmp_path / "space")
     names = sorted(path.name for path in (tmp_path / "space").iterdir())

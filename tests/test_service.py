@@ -12,7 +12,18 @@ from torch import nn
 import textgen
 from tests.helpers import STORY
 from tests.studio import (
-    ENDLESS, Held, ended, fetch, file, finish, hold, last, request, stopped, under_way, until,
+    ENDLESS,
+    Held,
+    ended,
+    fetch,
+    file,
+    finish,
+    hold,
+    last,
+    request,
+    stopped,
+    under_way,
+    until,
 )  # fmt: skip
 from textgen import TextgenError
 from textgen.cli import main
@@ -20,8 +31,6 @@ from textgen.service import limits, planning, queue
 from textgen.service.identity import HOST, Identities
 from textgen.service.studio import Studio
 from textgen.training.learner import Learner
-
-pytest_plugins = ["tests.studio"]
 
 
 def test_only_tokens_that_the_server_made_are_accepted_and_they_outlive_it(tmp_path, monkeypatch):
@@ -116,7 +125,11 @@ def test_a_run_shows_its_settings_and_the_command_that_repeats_it(studio, tmp_pa
     asked = request(upload, cells=["rnn", "gru"], hidden={"rnn": 6, "gru": 8}, lower=True, tokens="word")
     plan, view = studio.preview("a", asked).plan, finish(studio, "a", asked)
     settings = view.row.cells["rnn"].settings
-    assert (settings["hidden"], settings["tokens"], settings["rate"]) == (6, "word", plan.learning["rnn"].rate)
+    assert (settings["hidden"], settings["tokens"], settings["rate"]) == (
+        6,
+        "word",
+        plan.learning["rnn"].rate,
+    )
     assert set(view.baselines) == {"1-gram", "5-gram"} and view.request == asked
     imported = studio.add_import("a", [file(tmp_path, "run.zip", fetch(studio, view.downloads[0]))])
     monkeypatch.chdir(tmp_path)
@@ -136,7 +149,9 @@ def test_runs_compare_by_perplexity_or_else_by_bits_per_character(studio, tmp_pa
     assert rows[0].tokens_key == rows[1].tokens_key != rows[2].tokens_key
     for row in rows[1:]:
         [score] = last(studio.score("a", row.id, "", held_out)).scores
-        assert row.bits.of(row.cells["gru"].result["valid_loss"]) == pytest.approx(score.bits_per_char, rel=1e-3)
+        assert row.bits.of(row.cells["gru"].result["valid_loss"]) == pytest.approx(
+            score.bits_per_char, rel=1e-3
+        )
 
 
 def test_the_test_text_is_scored_on_request(studio, tmp_path):
@@ -205,7 +220,9 @@ def test_forty_identical_starts_share_one_race_and_each_keeps_its_own(studio):
     assert stopped(studio, "v0", runs.pop("v0")).can_resume
     studio.queue.cancel(held)
     views = [ended(studio, owner, run) for owner, run in runs.items()]
-    assert {(view.row.phase, view.step) for view in views} == {("finished", 20)} and all(v.baselines for v in views)
+    assert {(view.row.phase, view.step) for view in views} == {("finished", 20)} and all(
+        v.baselines for v in views
+    )
     assert len({view.downloads[2].url for view in views}) == 39
     kept = fetch(studio, views[1].downloads[2])
     studio.delete("v1", runs["v1"])

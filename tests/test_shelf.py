@@ -19,8 +19,6 @@ from textgen.service.identity import HOST
 from textgen.service.studio import Studio
 from textgen.settings import Sampling
 
-pytest_plugins = ["tests.studio"]
-
 
 def restarted(studio):
     studio.close()

@@ -26,7 +26,6 @@ from textgen.service.sheets import as_csv
 from textgen.settings import Sampling, Search
 from textgen.ui import zero_gpu
 
-pytest_plugins = ["tests.studio"]
 MODEL = "shakespeare/rnn"
 
 
@@ -86,7 +85,9 @@ def test_limits_apply_to_the_text_as_it_is_read(studio, tmp_path, monkeypatch):
         last(studio.score("a", MODEL, "", (path.name, path)))
 
 
-def test_a_slow_read_holds_up_neither_a_small_text_nor_the_run_whose_turn_it_is(studio, tmp_path, monkeypatch):
+def test_a_slow_read_holds_up_neither_a_small_text_nor_the_run_whose_turn_it_is(
+    studio, tmp_path, monkeypatch
+):
     monkeypatch.setattr(corpora, "SMALL", len(STORY))
     load, reading, release = corpora.load_corpus, threading.Event(), threading.Event()
 
@@ -97,7 +98,9 @@ def test_a_slow_read_holds_up_neither_a_small_text_nor_the_run_whose_turn_it_is(
         return load(places, *arguments, **options)
 
     monkeypatch.setattr(corpora, "load_corpus", slowly)
-    slow, large = (studio.add_upload("a", [file(tmp_path, name, STORY * 2)]) for name in ("slow.txt", "b.txt"))
+    slow, large = (
+        studio.add_upload("a", [file(tmp_path, name, STORY * 2)]) for name in ("slow.txt", "b.txt")
+    )
     with ThreadPoolExecutor(1) as browser:
         previewing = browser.submit(studio.preview, "a", request(slow))
         reading.wait(60)
@@ -144,7 +147,8 @@ def test_long_work_reports_its_progress_and_ends_when_stopped_or_abandoned(studi
         async with contextlib.aclosing(studio.perform("a", endless, quick=False)) as steps:
             async for step in steps:
                 if step.share:
-                    return step
+                    break
+        return step
 
     assert asyncio.run(watch_once()) == Waiting(0, 0.25) and ended.wait(60)
     with long_jobs(studio, "a", "b") as (mine, theirs):

@@ -11,7 +11,19 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.driver import enter, file, open_page, points, press, ready, saved, settled, tab, unfold, upload
+from tests.browser.driver import (
+    enter,
+    file,
+    open_page,
+    points,
+    press,
+    ready,
+    saved,
+    settled,
+    tab,
+    unfold,
+    upload,
+)
 from tests.helpers import STORY
 from tests.studio import until
 from textgen.ui.server import Server

@@ -80,12 +80,16 @@ def _pieces(file: IO[bytes]) -> Iterator[bytes]:
 
 def add_import(library: Library, owner: str, files: Sequence[tuple[str, Path]]) -> Item:
     """Store a run's downloads as one set. Each file is given with its original name."""
-    item = Item("import", owner, ", ".join(name for name, _ in files)[: limits.NAME_CHARACTERS], finished=True)
+    item = Item(
+        "import", owner, ", ".join(name for name, _ in files)[: limits.NAME_CHARACTERS], finished=True
+    )
     with tempfile.TemporaryDirectory(prefix="textgen-") as scratch:
         unpacked = _unpacked(files, Path(scratch))
         checkpoints = [(n, p) for n, p in unpacked if not n.lower().endswith((".txt", ".csv", ".json"))]
         if not checkpoints:
-            raise TextgenError("There is no model among these files. Import a run's .zip or .safetensors files.")
+            raise TextgenError(
+                "There is no model among these files. Import a run's .zip or .safetensors files."
+            )
         chosen = _by_cell(checkpoints, library.own_cells)
         for name, path in unpacked:
             if name.lower().endswith(".json"):
@@ -110,7 +114,9 @@ def _unpacked(files: Sequence[tuple[str, Path]], scratch: Path) -> list[tuple[st
             continue
         try:
             with zipfile.ZipFile(path) as archive:
-                members = [m for m in archive.infolist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", m.filename)]
+                members = [
+                    m for m in archive.infolist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", m.filename)
+                ]
                 size += sum(member.file_size for member in members)
                 limits.check(Message("The models' size in MB"), size / 10**6, limits.IMPORT_MB)
                 limits.check(Message("The number of files"), len(found) + len(members), MOST_FILES)

@@ -13,7 +13,7 @@ from textgen.models.checkpoint import Model
 from textgen.models.sizes import Sizes
 from textgen.service.records import BitsPerChar, CellFigures
 from textgen.service.shelf import Item
-from textgen.settings import TRAINING_FIELDS, Choices
+from textgen.settings import TRAINING_FIELDS, Choices, as_flags
 from textgen.training.records import CellView, view_of
 
 
@@ -31,9 +31,9 @@ class Figures:
         }
         return cls(cells, stored["tokens_key"], stored["bits"] and BitsPerChar(**stored["bits"]))
 
-    def with_views(self, views: Mapping[str, CellView], reading: Choices) -> "Figures":
+    def with_views(self, views: Mapping[str, CellView], reading: Choices | None = None) -> "Figures":
         cells = {
-            cell: CellFigures({**reading, **view.settings, **asdict(view.shape)}, view.sizes, view.result)
+            cell: CellFigures({**(reading or {}), **view.settings}, view.sizes, view.result)
             for cell, view in views.items()
         }
         return replace(self, cells=cells)
@@ -44,7 +44,9 @@ def about_text(tokenizer: Tokenizer, vocabulary: Vocabulary, provenance: Mapping
     bits = None
     with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
         counts = [int(provenance["valid_text"][name]) for name in ("tokens", "characters", "unknown_bytes")]
-        bits = BitsPerChar(*counts) if min(counts[:2]) > 0 and 0 <= min(counts) <= max(counts) < 1e12 else None
+        bits = (
+            BitsPerChar(*counts) if min(counts[:2]) > 0 and 0 <= min(counts) <= max(counts) < 1e12 else None
+        )
     text = repr((tokenizer, bits or provenance.get("fingerprint"))) + END.join(vocabulary.tokens)
     return Figures({}, hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16], bits)
 
@@ -83,13 +85,7 @@ def choices_in(cells: Mapping[str, CellFigures]) -> dict[str, Any]:
 
 def command_for(corpus: Sequence[str], choices: Choices, files: Mapping[str, str]) -> str:
     """`files` are by flag, as in {"valid": "held-out.txt"}."""
-    words = ["textgen", "train", *corpus, "--out", "my-run"]
-    for name, value in {**files, **choices}.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        elif isinstance(value, Mapping):
-            words += [f"--{flag}", ",".join(f"{cell}={each}" for cell, each in value.items())]
-        elif value not in (None, "") and (name, value) != ("recipe", "fast"):
-            words += [f"--{flag}", ",".join(value) if isinstance(value, list | tuple) else str(value)]
-    return shlex.join(words)
+    given = {
+        name: v for name, v in {**files, **choices}.items() if v != "" and (name, v) != ("recipe", "fast")
+    }
+    return f"textgen train {shlex.join(corpus)} --out my-run {as_flags(given)}".strip()

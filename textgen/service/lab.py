@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from collections.abc import Callable
 
 from textgen.lab.question import Evidence, Question
 from textgen.lab.recording import SHORT, Experiment, Recording, record
@@ -16,9 +15,9 @@ from textgen.training.race import Stopped
 
 
 class ExperimentJob(Job):
-    def __init__(self, owner: str, experiment: Experiment, give_way: Callable[[], None]) -> None:
+    def __init__(self, owner: str, experiment: Experiment, workers: Workers) -> None:
         super().__init__(owner, limits.CROWDED_SECONDS / 2)
-        self.experiment, self.give_way = experiment, give_way
+        self.experiment, self.workers = experiment, workers
         self.race, self.share = 1, 0.0
         self.recording: Recording | None = None
 
@@ -32,13 +31,12 @@ class ExperimentJob(Job):
 
     def _watch(self, race: int, share: float) -> None:
         self.race, self.share = race, share
-        self.give_way()
+        self.workers.give_way()
 
 
 class Lab:
-    def __init__(self, library: Library, queue: JobQueue, workers: Workers, give_way: Callable[[], None]) -> None:
+    def __init__(self, library: Library, queue: JobQueue, workers: Workers) -> None:
         self.library, self.queue, self.workers = library, queue, workers
-        self.give_way = give_way
         self._jobs: dict[int, ExperimentJob] = {}
         self._live: dict[int, Recording] = {}  # the latest that a job has finished
         self._lock = threading.Lock()
@@ -58,7 +56,7 @@ class Lab:
             )
         with self._lock:
             if (job := self._jobs.get(question.number)) is None or job.done.is_set():
-                self.queue.submit(job := ExperimentJob(owner, question.experiment, self.give_way))
+                self.queue.submit(job := ExperimentJob(owner, question.experiment, self.workers))
                 self._jobs[question.number] = job
             return job
 

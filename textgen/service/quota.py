@@ -48,7 +48,9 @@ class Quota:
                 del sizes[victim]
                 self.shelf.remove(victim)
 
-    def _next_to_go(self, sizes: dict[Item, float], newcomers: set[str], new: Collection[Item]) -> Item | None:
+    def _next_to_go(
+        self, sizes: dict[Item, float], newcomers: set[str], new: Collection[Item]
+    ) -> Item | None:
         used = Counter[str]()
         for item, size in sizes.items():
             used[item.owner] += int(size)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from textgen.data.tokenizer import visible
 from textgen.data.vocabulary import UNK
 from textgen.inference.scoring import Score, spelling
 from textgen.messages import Message, TextgenError
@@ -61,7 +60,7 @@ class Scored(Scoring):
             (label, place, token, int(token_id == UNK), math.exp(-loss), float(loss))
             for label, (model, score) in zip(self.labels(), self.pairs, strict=True)
             for place, (token, token_id, loss) in enumerate(
-                zip(map(visible, spelling(model, score)), score.ids, score.losses, strict=True), 1
+                zip(spelling(model, score), score.ids, score.losses, strict=True), 1
             )
         )
         return as_csv(["model", "position", "token", "unknown", "probability", "loss"], rows)
@@ -100,7 +99,9 @@ class Results:
         """`size` is the bytes that it holds."""
         key = value.id if isinstance(value, Scoring) else new_id()
         with self._lock:
-            for old in [k for k, each in self._kept.items() if each.owner == owner][: 1 - limits.RESULTS_EACH]:
+            for old in [k for k, each in self._kept.items() if each.owner == owner][
+                : 1 - limits.RESULTS_EACH
+            ]:
                 del self._kept[old]
             used = Counter[str]()
             for each in self._kept.values():

@@ -16,6 +16,7 @@ from textgen.messages import Message, TextgenError
 from textgen.models.checkpoint import Model
 from textgen.service import planning
 from textgen.service.baselines import Baselines
+from textgen.service.figures import Figures, about_text, store_figures
 from textgen.service.identity import HOST
 from textgen.service.library import Unsaved, memory_of
 from textgen.service.planning import Planner
@@ -23,7 +24,6 @@ from textgen.service.queue import Job
 from textgen.service.quota import Quota
 from textgen.service.records import Phase, RunRequest
 from textgen.service.shelf import Item
-from textgen.service.figures import Figures, about_text, store_figures
 from textgen.settings import CELLS, resolve
 from textgen.storage import write_atomically
 from textgen.training.folder import RunFolder
@@ -83,6 +83,9 @@ class TrainingJob(Job):
             corpus=corpus if corpus in NAMED else Message("a text of their own"),
         )
 
+    def has(self, owner: str) -> bool:
+        return any(item.owner == owner and item not in self.leaving for item in self.members)
+
     def join(self, item: Item) -> bool:
         with self._lock:
             if joined := self._open and not self.stop.is_set():
@@ -92,7 +95,9 @@ class TrainingJob(Job):
     def leave(self, item: Item) -> bool:
         """Let the others go on without this member. False if there are no others: the job must stop."""
         with self._lock:
-            if not (staying := [each for each in self.members if each is not item and each not in self.leaving]):
+            if not (
+                staying := [each for each in self.members if each is not item and each not in self.leaving]
+            ):
                 self._open = False
                 return False
             self.owner = staying[0].owner
@@ -178,7 +183,10 @@ class TrainingJob(Job):
                 self.members = [item for item in self.members if item not in leaving]
                 self.leaving = [item for item in self.leaving if item not in leaving]
         with contextlib.suppress(OSError, TextgenError):  # so that each can resume if the server is killed
-            if self.key and (now := (self.folder.state_path.stat().st_mtime_ns, len(self.members))) != self._linked:
+            if (
+                self.key
+                and (now := (self.folder.state_path.stat().st_mtime_ns, len(self.members))) != self._linked
+            ):
                 self._linked = now
                 for item in self.members:
                     _link_files(self.folder.path, self.library.shelf.folder(item))
@@ -235,7 +243,9 @@ def _named(models: list[Model], item: Item) -> list[Model]:
     return [replace(model, name=f"{item.id}/{model.cell}") for model in models]
 
 
-def _saving(folder: RunFolder, models: list[Model], race: Race | None, request: RunRequest) -> Callable[[], None]:
+def _saving(
+    folder: RunFolder, models: list[Model], race: Race | None, request: RunRequest
+) -> Callable[[], None]:
     """What will write a run once there is room. A stopped one keeps its race, to resume where it was."""
 
     def save() -> None:

@@ -116,7 +116,9 @@ def _read(folder: Path) -> Item | None:
     for card in _CARDS:
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             stored = json.loads((folder / card).read_bytes())
-            item = Item(**{**stored, "request": RunRequest(**stored["request"]) if stored["request"] else None})
+            item = Item(
+                **{**stored, "request": RunRequest(**stored["request"]) if stored["request"] else None}
+            )
             texts = (item.kind, item.owner, item.title, item.link)
             if item.id == folder.name and item.created > 0 and all(isinstance(text, str) for text in texts):
                 return item

@@ -14,19 +14,18 @@ from textgen.inference import beam, scoring
 from textgen.inference.generation import Generation
 from textgen.messages import Message, TextgenError
 from textgen.models import hardware
-from textgen.models.cells import cell_name
 from textgen.models.checkpoint import Model
+from textgen.models.own import known_cells
 from textgen.service import limits
 from textgen.service.corpora import plain_size
 from textgen.service.crowd import Crowd
 from textgen.service.identity import HOST, Identities
-from textgen.service.lab import Lab
 from textgen.service.library import memory_of
 from textgen.service.records import Waiting
 from textgen.service.results import Results, Scored, ScoredLines
 from textgen.service.workers import Tick, Workers, is_quick
 from textgen.service.workshop import Workshop
-from textgen.settings import CELLS, Sampling, Search
+from textgen.settings import Sampling, Search
 from textgen.storage import locked
 
 T = TypeVar("T")
@@ -49,14 +48,13 @@ class Studio(Workshop):
     """`cells` are classes of the user's own. `score_long` may score long texts somewhere else."""
 
     def __init__(self, home: Path, cells: Sequence[type] = (), score_long: Scorer = score_here) -> None:
-        self.cell_names, self._score_long = (*CELLS, *map(cell_name, cells)), score_long
+        self.cell_names, self._score_long = tuple(known_cells(cells)), score_long
         self._held = contextlib.ExitStack()
         self._held.enter_context(locked(home, "a textgen server"))
         super().__init__(home, cells, self.give_way)
         self.identities, self.results = Identities(home), Results()
         self.workers, self.crowd = Workers(), Crowd()
         self._closing = False
-        self.lab = Lab(self.library, self.queue, self.workers, self.give_way)
 
     def close(self, patience: float = 30) -> None:
         """Stop and save the running job, end the threads, and let another server have the folder."""
@@ -93,7 +91,9 @@ class Studio(Workshop):
 
     # Any work
 
-    async def perform(self, owner: str, work: Callable[[Tick], T], quick: bool) -> AsyncGenerator[Waiting | T, None]:
+    async def perform(
+        self, owner: str, work: Callable[[Tick], T], quick: bool
+    ) -> AsyncGenerator[Waiting | T, None]:
         """Yields `Waiting` while long work goes on, and then what `work` returned."""
         if quick:
             yield await self.workers.quick(lambda: work(lambda _: None))
@@ -116,7 +116,9 @@ class Studio(Workshop):
         """`name` may be a list of names."""
         names = name if isinstance(name, list | tuple) else [name]
         limits.check(Message("The number of models"), len(names), limits.MODELS_AT_ONCE)
-        return await asyncio.to_thread(lambda: [m for each in names or [""] for m in self.library.models(owner, each)])
+        return await asyncio.to_thread(
+            lambda: [m for each in names or [""] for m in self.library.models(owner, each)]
+        )
 
     async def generate(
         self, owner: str, columns: Sequence[tuple[object, Sampling]], prompt: str
@@ -149,12 +151,12 @@ class Studio(Workshop):
         quick = is_quick(models, tokens=plain_size([path])) if path else is_quick(models, text)
 
         def whole(tick: Tick) -> Scored:
-            texts, notes = scoring.texts_for(models, *reading)
+            texts, notes = scoring.texts_for(models, *reading, txt_as_table=False)
             scores = (score_here if quick else self._score_long)(models, texts, tick)
             return Scored(models=models, source=source, notes=notes, text="" if path else text, scores=scores)
 
         def by_line(tick: Tick) -> ScoredLines:
-            lines, notes = scoring.rows_for(*reading)
+            lines, notes = scoring.rows_for(*reading, txt_as_table=False)
             limits.check(Message("The number of lines"), len(lines), limits.SCORED_LINES)
             scores = [scoring.score_each(model, lines, part) for model, part in _parts(models, tick)]
             return ScoredLines(models=models, source=source, notes=notes, lines=lines, scores=scores)
@@ -198,14 +200,16 @@ class Studio(Workshop):
         limits.check(Message("The number of tokens"), settings.length, limits.BEAM_TOKENS)
         limits.check(Message("The number of prompts"), len(prompts), limits.BEAM_PROMPTS)
         limits.check(Message("Prompts × width × length"), size, limits.BEAM_WORK)
-        limits.check(Message("The prompt's length"), max(map(len, prompts), default=0), limits.PROMPT_CHARACTERS)
+        limits.check(
+            Message("The prompt's length"), max(map(len, prompts), default=0), limits.PROMPT_CHARACTERS
+        )
 
         def work(tick: Tick) -> list[tuple[Model, list[list[beam.Beam]]]]:
             found: list[tuple[Model, list[list[beam.Beam]]]] = [(model, []) for model in models]
             for done, prompt in enumerate(prompts):
                 for model, beams in found:
                     tick(done / len(prompts))
-                    beams.append(beam.search(model, prompt, settings))
+                    beams.append(beam.search(model, prompt, settings, self.crowd.steps(model)))
             return found
 
         quick = is_quick(models, "".join(prompts), size)

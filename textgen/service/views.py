@@ -1,7 +1,7 @@
 """Runs as the page sees them: a line for the table, or everything at one moment."""
 
 import contextlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from textgen.data.named import NAMED
 from textgen.inference.scoring import perplexity_of
@@ -21,7 +21,9 @@ from textgen.training.records import CellView, Result, view_of
 class Views:
     """`jobs` holds each run's latest job since the server started."""
 
-    def __init__(self, library: Library, corpora: Corpora, queue: JobQueue, jobs: dict[str, TrainingJob]) -> None:
+    def __init__(
+        self, library: Library, corpora: Corpora, queue: JobQueue, jobs: dict[str, TrainingJob]
+    ) -> None:
         self.library, self.corpora, self.queue, self.jobs = library, corpora, queue, jobs
         self._shipped: dict[str, RunView] = {}
 
@@ -32,7 +34,7 @@ class Views:
     def row(self, owner: str, item: Item) -> RunRow:
         job = self.active_job(item)
         if job and (race := job.race):
-            figures = job.figures.with_views(race.snapshot().cells, asdict(race.corpus.reading))
+            figures = job.figures.with_views(race.snapshot().cells)
         else:
             figures = self._stored_figures(item)
         cells = {c: replace(each, result=_tested(each.result, item, c)) for c, each in figures.cells.items()}

@@ -95,7 +95,7 @@ class Workshop:
         with self._starting:
             self.queue.check_room(owner, len(named))
             twins = [self._twin(owner, request) for _, request in asked]
-            if any(member.owner == owner for twin in twins if twin for member in twin.members):
+            if any(twin and twin.has(owner) for twin in twins):
                 raise TextgenError("You already have this very run going or waiting.")
             for (item, request), twin in zip(asked, twins, strict=True):
                 with contextlib.suppress(TextgenError):  # the run's end will say so
@@ -185,11 +185,13 @@ class Workshop:
     def _twin(self, owner: str, request: RunRequest) -> TrainingJob | None:
         """The job that is making this very run. The host's own starts afresh, for the class to watch."""
         key = sharing_key(request, self.library.shipped_sets)
-        for job in self.queue.jobs() if key else ():
-            if isinstance(job, TrainingJob) and job.key == key and not job.stop.is_set():
-                if owner != HOST or job.owner == HOST:
-                    return job
-        return None
+        twins = [
+            job
+            for job in self.queue.jobs()
+            if isinstance(job, TrainingJob) and key and job.key == key and not job.stop.is_set()
+            if owner != HOST or job.owner == HOST
+        ]
+        return max(twins, key=lambda job: job.has(owner), default=None)
 
     def _check_memory(self) -> None:
         if self.library.save_all() > limits.LOADED_MB * 10**6:

@@ -59,7 +59,9 @@ class Server:
             warming.start()
             undo.callback(warming.join)
             undo.callback(self.studio.close)
-            scratch = undo.enter_context(tempfile.TemporaryDirectory("", "textgen-", ignore_cleanup_errors=True))
+            scratch = undo.enter_context(
+                tempfile.TemporaryDirectory("", "textgen-", ignore_cleanup_errors=True)
+            )
             undo.enter_context(_environment(uploads := Path(scratch).resolve()))
             self._blocks = page.build(self.studio, uploads)
             self._listen(host, port, uploads)
@@ -122,12 +124,18 @@ class Server:
     def _address(self) -> str:
         if self.public:
             return self._root + "/"
-        return f"http://{_own_address()}:{self.port}/" if self._blocks.server_name == "0.0.0.0" else self.local_url
+        return (
+            f"http://{_own_address()}:{self.port}/"
+            if self._blocks.server_name == "0.0.0.0"
+            else self.local_url
+        )
 
     def _open_tunnel(self) -> str:
         """Gradio's own `share=True` would also make every browser fetch the page's scripts from its site."""
         try:
-            url = networking.setup_tunnel(self._blocks.server_name, self.port, self._blocks.share_token, None, None)
+            url = networking.setup_tunnel(
+                self._blocks.server_name, self.port, self._blocks.share_token, None, None
+            )
         except Exception as error:
             raise TextgenError(
                 "Could not make a public link ({reason:.80}). Check the network, or start without sharing.",
