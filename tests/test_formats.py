@@ -106,6 +106,7 @@ def test_a_cut_character_is_unclear_and_a_wrong_encoding_is_refused(tmp_path):
         ([["key", "link", "verse"], ["9f8e" * 9, "https://example.org/a/long/way/down", A]], [A]),
         ([["", "0", "1"], [0, "x", A], [1, "y", B]], [A, B]),
         ([["", "Who", ""], ["n", "by", "remark"], [1, "Ann", A], [2, "Bo", B]], [A, B]),
+        ([["raw_speaker", "spoken_words"], ["Ann", A], ["Bo", B]], [A, B]),
         ([["Q1", "Q2"], [5, "yes"], [4, "no"]], ["yes", "no"]),
         ([["day", "note"], ["2 March 2020", A], ["Tue, 3 Mar 2020 9:00 PM", B]], [A, B]),
         ([["smiles"], ["C1CCCCC1C(=O)OCC2CC2"], ["CC(=O)OC1=CC=CC=C1C(=O)O"]], None),
@@ -121,6 +122,12 @@ def test_csv_and_excel_tables(rows, expected, tmp_path):
 def test_a_named_column_is_always_found(label, tmp_path):
     rows = [["A survey"], ["Do you agree to take part in this survey of ours?", "7", label], [A, 1, B]]
     assert documents(read(tmp_path / "t.csv", as_csv(rows), column=label.upper())) == [B]
+
+
+def test_sentences_with_a_comma_each_are_not_two_columns(tmp_path):
+    lines = [f"Well, {A}", f"Sadly, {B}", f"Later, {C}"]
+    assert documents(read(tmp_path / "t.csv", "\n".join(lines))) == lines
+    assert documents(read(tmp_path / "t.csv", f"1, {A}\n2, {B}\n")) == [A, B]
 
 
 def test_a_workbook_gives_its_main_sheet_and_names_it(tmp_path):
@@ -168,6 +175,7 @@ def message(text):
         ({"line": {"0": A, "1": B}, "year": {"0": 1, "1": 2}}, [A, B]),
         ({title: {"by": "Ann", "verse": A} for title in ("Dawn", "Noon", "Dusk")}, [A] * 3),
         ({"data": [{"paragraphs": [{"context": A + B, "answers": [{"text": "nine"}]}]}]}, [A + B]),
+        ([{"tree": {"root": None, "1f0-9a": {"parts": [A]}, "7c2-4b": {"parts": [B]}}}], [A, B]),
         ([A, B], [A, B]),
         ([[A, B], [C]], [f"{A}\n{B}", C]),
         ([{"text": "cut \ud83d"}, {"Text": 42}, {"text": None}, {"text": float("nan")}], ["cut", "42"]),

@@ -39,7 +39,8 @@ def cells(value: Any, path: str = "", in_record: bool = True) -> Iterator[tuple[
 
 def _is_keyed_list(fields: dict[str, Any], in_record: bool) -> bool:
     """Whether an object's keys are data, such as row numbers, ids or titles, and not field names."""
-    if all(not is_text(name) and sum(map(str.isdigit, name)) >= min(3, len(name)) for name in fields):
+    ids = sum(not is_text(name) and sum(map(str.isdigit, name)) >= min(3, len(name)) for name in fields)
+    if 3 * ids >= 2 * len(fields):
         return True
     if in_record:
         return False

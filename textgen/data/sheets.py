@@ -42,6 +42,8 @@ def from_csv(text: str, name: str, wanted: str) -> Table:
         return _fit(list(itertools.islice(rows(text[:5_000_000], separator), PEEK)), wanted)
 
     separator = max(_NO_SEPARATOR + "\t;,|", key=fit)
+    if separator == "," and _are_sentences(list(itertools.islice(rows(text, ","), PEEK)), text, wanted):
+        separator = _NO_SEPARATOR
     quoted = True
     # Such files are often written with no quoting, and then a quotation mark is part of the text.
     if separator == "\t" or (separator == _NO_SEPARATOR and 10 * text.count('\n"') < text.count("\n")):
@@ -167,6 +169,18 @@ def _fit(rows: Rows, wanted: str) -> tuple[bool, float]:
     return False, steady if is_table else 0
 
 
+def _are_sentences(rows: Rows, text: str, wanted: str) -> bool:
+    """Whether what looks like a table is only lines that each happen to hold a comma."""
+    firsts = _column(rows, 0)
+    return (
+        not re.search(r",\S|^\"", text[:10_000], re.MULTILINE)
+        and all(map(is_text, firsts))
+        and len(set(firsts)) > 0.9 * len(firsts)
+        and not wanted
+        and _find_header(rows, _usual_width(rows)[0], wanted) is None
+    )
+
+
 def _find_header(rows: Rows, width: int, wanted: str) -> int | None:
     """The row that names a known column, or else a top row of labels unlike the cells below."""
     if (named := _row_naming(rows, wanted)) is not None:
@@ -198,5 +212,6 @@ def _is_header(row: list[str], rest: Rows, sure: bool = False) -> bool:
         elif label in below and row not in rest:  # a value, such as a class
             return False
         elif short and not sure:
+            unlike |= "_" in label and " " not in label and not any("_" in cell for cell in below)
             unlike |= key(label) in _COMMON_LABELS or sum(map(len, below)) > 3 * len(label) * len(below)
     return unlike
