@@ -1,13 +1,15 @@
 """Every string that the page can show is in both languages."""
 
 import ast
+import json
+from collections import Counter
 from dataclasses import fields
 from pathlib import Path
 from string import Formatter
 
 import textgen
 from textgen.settings import TRAINING_GROUPS, Sampling, Search
-from textgen.ui.words import Words
+from textgen.ui.words import STATIC, Words
 
 PACKAGE = Path(textgen.__file__).parent
 
@@ -24,6 +26,11 @@ def english():
             ):
                 found.add(node.args[0].value)
     return found
+
+
+def test_a_string_stands_in_one_file_only():
+    keys = Counter(key for path in (STATIC / "zh").glob("*.json") for key in json.loads(path.read_bytes()))
+    assert [key for key, count in keys.items() if count > 1] == []
 
 
 def blanks(template):

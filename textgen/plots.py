@@ -3,13 +3,27 @@
 A figure is built as a plain dict, which is quick; `plot` turns it into plotly's own class.
 """
 
+import contextlib
 import html
 import itertools
+import math
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
-from textgen.messages import Message
+from textgen.api import Models, models_of
+from textgen.inference.scoring import comparable
+from textgen.messages import Message, TextgenError
+from textgen.models.own import Cells
+from textgen.settings import one_of
+from textgen.training.race import Race
+from textgen.training.records import Event, view_of
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
 
 Figure = dict[str, Any]
 History = Mapping[str, Mapping[str, Sequence[Any]]]  # curve -> column -> values
@@ -31,13 +45,36 @@ def colour_of(cell: str) -> str:
 
 
 @dataclass(frozen=True)
+class BitsPerChar:
+    """Turns a loss on one validation text into a figure that compares across vocabularies."""
+
+    tokens: int
+    characters: int
+    unknown_bytes: int  # each costs eight bits to spell
+
+    def of(self, loss: float) -> float:
+        return (loss * self.tokens / math.log(2) + 8 * self.unknown_bytes) / self.characters
+
+    @classmethod
+    def recorded_in(cls, provenance: Any) -> "BitsPerChar | None":
+        """From a model's record, which may be old or a stranger's."""
+        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
+            counts = [
+                int(provenance["valid_text"][name]) for name in ("tokens", "characters", "unknown_bytes")
+            ]
+            if min(counts[:2]) > 0 and 0 <= min(counts) <= max(counts) < 1e12:
+                return cls(*counts)
+        return None
+
+
+@dataclass(frozen=True)
 class Curves:
     """One run, as it is plotted."""
 
     name: str
     histories: Mapping[str, History]  # by cell
     baselines: Mapping[str, float] = field(default_factory=dict)
-    to_bits: Callable[[float], float] | None = None  # turns a held-out loss into bits per character
+    bits: BitsPerChar | None = None
 
 
 def line(
@@ -83,8 +120,8 @@ def losses(
                 "legendgroup": name,
             }
             train, valid = history.get("train"), history.get("valid")
-            if valid and (run.to_bits or not bits):
-                y = list(map(run.to_bits, valid["loss"])) if bits and run.to_bits else valid["loss"]
+            if valid and (run.bits or not bits):
+                y = list(map(run.bits.of, valid["loss"])) if bits and run.bits else valid["loss"]
                 mode = "lines+markers" if len(runs) == 1 else "lines"
                 traces.append(line(name, valid[x], y, width=3, mode=mode, **look))
             if train and not bits and (len(runs) == 1 or not valid):
@@ -139,3 +176,53 @@ def gradients(run: Curves, say: Callable[[Message], str] = str) -> Figure:
     y_axis = log_axis([y for trace in norms for y in trace["y"]])
     labels = say(_AXES["tokens"]), say(Message("Gradient norm before clipping"))
     return figure(norms + rates, *labels, run.name, yaxis=y_axis, yaxis2=second)
+
+
+def plot(*runs: Models, x: Axis = "tokens", cells: Cells = ()) -> "go.Figure":
+    """The loss curves of runs, laid over one another. A run is what `train` returned, a model or a path.
+
+    If the runs' perplexities cannot be compared, the held-out loss is given in bits per character.
+    `x` is "tokens" or "seconds". `cells` are the classes of any cells of your own.
+    """
+    one_of("x", x, tuple(_AXES))
+    if not (loaded := [models_of(run, cells) for run in runs]) or not all(loaded):
+        raise TextgenError("Give at least one run to plot.")
+    names = [Path(run).name if isinstance(run, str | Path) else "" for run in runs]
+    curves = []
+    for number, (name, models) in enumerate(zip(names, loaded, strict=True), 1):
+        histories = {model.cell: view_of(model).history for model in models}
+        unique = name if name and names.count(name) == 1 else f"{name or 'run'} {number}"
+        curves.append(
+            Curves(unique, histories, bits=BitsPerChar.recorded_in(models[0].record.get("provenance")))
+        )
+    bits = not comparable([model for models in loaded for model in models])
+    if bits and (lacking := [each.name for each in curves if not each.bits]):
+        raise TextgenError(
+            "The vocabularies differ, and {name} has no held-out figure in bits. Plot it alone.",
+            name=lacking[0],
+        )
+    return _as_plotly(losses(curves, x, bits))
+
+
+def live(every: float = 1.0) -> Callable[[Race, Event], None]:
+    """A `watch` for `textgen.train` that redraws the curves in a notebook's cell, `every` so many seconds."""
+    ipython = sys.modules.get("IPython")
+    if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
+        raise TextgenError("A live plot needs a notebook. Use textgen.plot on the result instead.")
+    drawn = -math.inf
+
+    def watch(race: Race, event: Event) -> None:
+        nonlocal drawn
+        if event.kind == "trained" or (event.kind == "progress" and time.monotonic() - drawn >= every):
+            histories = {cell: each.history for cell, each in race.snapshot().cells.items()}
+            sys.modules["IPython.display"].clear_output(wait=True)
+            _as_plotly(losses([Curves("", histories)])).show()
+            drawn = time.monotonic()
+
+    return watch
+
+
+def _as_plotly(drawn: Figure) -> "go.Figure":
+    import plotly.graph_objects as go  # it takes a moment, and the page does not need it
+
+    return go.Figure(drawn).update_layout(template="plotly_white", margin={"t": 30, "r": 20}, height=420)

@@ -16,8 +16,7 @@ from textgen.ui.words import Words
 
 def curves_of(run: RunView, t: Words, name: str = "") -> plots.Curves:
     histories = {cell: each.history for cell, each in run.cells.items()}
-    to_bits = run.row.bits.of if run.row.bits else None
-    return plots.Curves(name or sets.row_title(run.row, t), histories, run.baselines, to_bits)
+    return plots.Curves(name or sets.row_title(run.row, t), histories, run.baselines, run.row.bits)
 
 
 def held_out_loss(result: Result) -> tuple[float | None, bool]:

@@ -13,6 +13,7 @@ from textgen.ui.terms import EXPLAINED, LABELS, explained
 from textgen.ui.wiring import Entry, Form
 from textgen.ui.words import Words
 
+SETTINGS = ("length", "seed", "top_k", "top_p")
 _ALPHABET = 500  # a larger vocabulary of characters is taken for Chinese, where each says more
 
 
@@ -34,7 +35,7 @@ async def chosen(studio: Studio, form: Form, t: Words) -> list[Column]:
             models[place] = others[min(place, len(others) - 1)]
     names = {sets.set_of(model) for model in models.values()}
     titles = {name: await asyncio.to_thread(sets.title_of, studio, form.owner, name, t) for name in names}
-    given = form.family("sampling")
+    given = {name: value for name, value in form.family("sampling").items() if name in SETTINGS}
     shared = Sampling.pick(given)
     seed = shared.seed if shared.seed >= 0 else form.integer("draw")
     found = []

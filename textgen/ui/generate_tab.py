@@ -9,7 +9,7 @@ import numpy as np
 
 from textgen.data.files import read_lines
 from textgen.data.tokenizer import visible
-from textgen.inference import sampling, texts
+from textgen.inference import generation, texts
 from textgen.inference.beam import Beam, result_lines
 from textgen.messages import Message, TextgenError
 from textgen.service import limits
@@ -101,7 +101,7 @@ class GenerateTab(Tab):
         t, prompts = self.t, sets.written(form.text("models"), "prompts")
         chips = [button(each, "chip", set={"example": n, "prompt": None}) for n, each in enumerate(prompts)]
         models = await self.studio.models(form.owner, form["models"])
-        if sampling.writes_lines(models[0]):
+        if generation.writes_lines(models[0]) and form["models"] != "ag-news":
             hint = "".join(sets.written(form.text("models"), "acrostics")[:1])
             acrostic = line("acrostic", placeholder=hint and t("such as {text}", text=hint))
             chips.append(field(explained("acrostic", t("Acrostic"), t), acrostic, "inline wide"))
@@ -147,7 +147,7 @@ class GenerateTab(Tab):
 
         yield Effect(html=await asyncio.to_thread(finished) if needs_corpus else finished())
 
-    def text_card(self, form: Form, prompt: str, column: Column, text: sampling.Generation) -> Html:
+    def text_card(self, form: Form, prompt: str, column: Column, text: generation.Generation) -> Html:
         t, model = self.t, column.model
         span, is_list = texts.span_for(model), texts.is_list(model)
         facts = [t("Seed {seed}", seed=column.settings.seed)]
@@ -165,7 +165,7 @@ class GenerateTab(Tab):
         if (repeated := texts.repetition(text.pieces, span // 2)) >= 0.005:
             facts.append(t("{share:.0%} repeated", share=repeated))
         body = writing.laid_out(model, prompt, text, t, copied, new)
-        made = {"models": sets.set_of(model), "text": prompt + text.text}
+        made = {"models": sets.set_of(model), "text": (prompt + text.text).rstrip("\n")}
         buttons = [
             button(t("Score this"), "small", tab="perplexity", set=made | {"file": None}),
             button(t("Look inside"), "small", tab="inside", set=made | {"cell": model.cell}),
@@ -177,9 +177,13 @@ class GenerateTab(Tab):
     @view(*_ASKED, *_DRAWN, when="typing")
     async def next_tokens(self, form: Form) -> Html:
         t, prompt, chosen = self.t, self.prompt_of(form), await columns.chosen(self.studio, form, self.t)
+        steps = self.studio.crowd.steps
         found = await self.studio.work(
             form.owner,
-            lambda: [sampling.next_tokens(c.model, prompt, c.settings, _NEXT_TOKENS) for c in chosen],
+            lambda: [
+                generation.next_tokens(c.model, prompt, c.settings, _NEXT_TOKENS, steps(c.model))
+                for c in chosen
+            ],
             is_quick([each.model for each in chosen], prompt),
         )
 

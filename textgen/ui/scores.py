@@ -72,7 +72,7 @@ def _groups(scores: Scores) -> list[Scores]:
     return [scores] if len({model.tokenizer for model, _ in scores}) == 1 else [[each] for each in scores]
 
 
-def _charged(score: Score, first: int | None = None) -> NDArray[np.float32]:
+def _charged(score: Score, first: int | None = None) -> NDArray[np.float64]:
     """Each token's loss, with the charge for spelling it out if it is unknown."""
     return score.losses[:first] + score.spelling_losses[:first]
 

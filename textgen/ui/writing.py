@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from textgen.data.vocabulary import EOS
 from textgen.inference import texts
-from textgen.inference.sampling import Generation
+from textgen.inference.generation import Generation
 from textgen.models.checkpoint import Model
 from textgen.ui.markup import Html, join, tag
 from textgen.ui.words import Words
@@ -28,7 +28,7 @@ def laid_out(
         badge = tag("small.new", t("new"))
         entries = (tag("li", _spans(each), badge if next(badges) else "") for each in documents)
         return tag("ul.entries", *entries)
-    return join(_paragraph(model, each) for each in documents)
+    return join(_paragraph(each) for each in documents)
 
 
 def entries(prompt: str, text: Generation) -> list[str]:
@@ -47,12 +47,12 @@ def _documents(prompt: str, text: Generation, copied: Sequence[bool]) -> list[li
     return [letters for letters in documents if _plain(letters).strip()]
 
 
-def _paragraph(model: Model, letters: list[Letter]) -> Html:
+def _paragraph(letters: list[Letter]) -> Html:
     plain = _plain(letters)
     if not _is_verse(plain):
         return tag("p.document", _spans(letters))
     lines, start, drawn = texts.verse_lines(plain), 0, []
-    for line, rhymes in zip(lines, texts.rhyme_marks(model, lines), strict=True):
+    for line, rhymes in zip(lines, texts.rhyme_marks(lines), strict=True):
         start = plain.index(line, start)
         own = letters[start : start + len(line)]
         if rhymes:
@@ -65,8 +65,8 @@ def _paragraph(model: Model, letters: list[Letter]) -> Html:
 
 def _is_verse(plain: str) -> bool:
     """Classical Chinese verse has lines of four to seven characters, each closed by a mark."""
-    *closed, _ = texts.verse_lines(plain) or [""]
-    return bool(closed) and all(5 <= len(line) <= 8 and not line.isascii() for line in closed[:2])
+    closed = [line.strip() for line in texts.verse_lines(plain) if line[-1] in texts.VERSE_MARKS]
+    return bool(closed) and all(5 <= len(line) <= 8 for line in closed[:2])
 
 
 def _plain(letters: list[Letter]) -> str:
