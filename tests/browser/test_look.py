@@ -14,12 +14,11 @@ WRITTEN = """[...document.querySelectorAll('.gradio-container *')].filter((each)
 SMALL = f"{WRITTEN}.filter((e) => !e.closest('sub, sup') && parseFloat(getComputedStyle(e).fontSize) < 16)"
 # Out of the window, and not inside anything that scrolls to it.
 CUT_OFF = f"""{WRITTEN}.filter((each) => {{
-    for (let up = each; up; up = up.parentElement) if (getComputedStyle(up).overflowX === 'auto') return false;
+    for (let up = each; up; up = up.parentElement)
+        if (getComputedStyle(up).overflowX === 'auto') return false;
     return each.getBoundingClientRect().right > innerWidth + 1;
 }})"""
-LOST_RULES = (
-    "[...document.styleSheets].flatMap((s) => s.ownerNode.textContent.match(/border[\\w-]*: ;/g) ?? [])"
-)
+LOST_RULES = "[...document.querySelectorAll('style')].flatMap((s) => s.textContent.match(/[a-z-]+: ;/g) ?? [])"
 
 
 def found(page, elements):

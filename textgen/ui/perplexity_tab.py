@@ -10,6 +10,7 @@ from textgen.service.workers import is_quick
 from textgen.ui import controls, scores, sets
 from textgen.ui.controls import button, field, fold, line, only_if, unless
 from textgen.ui.markup import Html, join, note, tag
+from textgen.ui.scores import Scores
 from textgen.ui.terms import explained, setting_label
 from textgen.ui.wiring import Effect, Entry, Form, Tab, action, slot, view
 from textgen.ui.words import Words
@@ -134,7 +135,7 @@ class PerplexityTab(Tab):
     async def every_token(self, form: Form) -> Html:
         return await self.detail(form, scores.every_token)
 
-    async def detail(self, form: Form, draw: Callable[[scores.Scores, Words], Html]) -> Html:
+    async def detail(self, form: Form, draw: Callable[[Scores, Words], Html]) -> Html:
         result = self.studio.results.get(form.owner, form["result"], Scored)
         tokens = result.scores[0].tokens
         quick = is_quick(result.models, tokens=min(scores.SHOWN, tokens) + tokens // 1000)
