@@ -67,7 +67,7 @@ def build(studio: Studio, uploads: Path) -> gr.Blocks:
         token = gr.BrowserState("", storage_key="textgen", secret="textgen")
         page.load(
             admit, [token, gr.Textbox(visible=False)], token, js="(token) => [token, textgen.hostKey()]",
-            api_visibility="private", show_progress="hidden", queue=False,
+            api_visibility="private", show_progress="hidden",
         ).then(None, token, js="(token) => textgen.admitted(token)")  # fmt: skip
         endpoints.add_endpoints(studio)
     return page.queue(api_open=False, default_concurrency_limit=None, max_size=2000)
