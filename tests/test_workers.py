@@ -60,6 +60,7 @@ def test_each_limit_refuses_with_its_number(studio, trained, monkeypatch):
         (lambda: last(studio.generate("a", [(MODEL, Sampling(length=2001))], "")), "2,000"),
         (lambda: last(studio.generate("a", [(MODEL, Sampling())], long)), "10,000"),
         (lambda: last(studio.score("a", MODEL, long)), "2,000,000"),
+        (lambda: last(studio.score("a", [MODEL] * 12, long[:1_300_000])), "1,250,000"),
         (lambda: last(studio.score("a", [MODEL] * 13, "a")), "12"),
         (lambda: last(studio.score("a", MODEL, "a\n" * 20_001, each=True)), "20,000"),
         (lambda: last(studio.search("a", [], [""], Search(width=51))), "50"),
@@ -76,7 +77,7 @@ def test_each_limit_refuses_with_its_number(studio, trained, monkeypatch):
 
 def test_limits_apply_to_the_text_as_it_is_read(studio, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CORPUS_MB", 2)
-    monkeypatch.setattr(limits, "SCORED_MB", 1)
+    monkeypatch.setattr(limits, "SCORED_CHARACTERS", 250_000)
     pq.write_table(pa.table({"text": [STORY] * 200}), path := tmp_path / "small.parquet")
     assert path.stat().st_size < 100_000
     upload = studio.add_upload("a", [(path.name, path)])
@@ -176,6 +177,14 @@ def test_each_result_is_its_own_and_downloads_as_a_table(studio):
         [MODEL, "1", "other"],
         [MODEL, "2", "'@home"],
     ]
+
+
+@pytest.mark.parametrize("tokens", ["word", "subword"])
+def test_a_long_table_is_spelt_in_stretches_as_it_would_be_whole(studio, monkeypatch, tokens):
+    run = finish(studio, "a", request(tokens=tokens)).row.id
+    scored = last(studio.score("a", run, "The yak 看见🙂 a cat by the gnu. " * 5))
+    monkeypatch.setattr("textgen.service.results.STRETCH", 3)
+    assert [row[2] for row in rows_of(fetch(studio, scored.csv))[1:]] == scoring.spelling(*scored.pairs[0])
 
 
 @given(st.lists(st.lists(st.text(st.sampled_from('=+-@\t\r\n ,"a猫')), min_size=2, max_size=2)))

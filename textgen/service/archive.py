@@ -106,7 +106,10 @@ def add_import(library: Library, owner: str, files: Sequence[tuple[str, Path]]) 
 
 
 def _unpacked(files: Sequence[tuple[str, Path]], scratch: Path) -> list[tuple[str, Path]]:
-    """The files, with each zip's contents in its place. A name in a zip is never used as a path."""
+    """The files, with each zip's contents in its place. A name in a zip is never used as a path.
+
+    Folders and hidden files, such as those that a Mac adds, are left out.
+    """
     found, size = [], 0
     for name, path in files:
         if not name.lower().endswith(".zip"):
@@ -115,7 +118,7 @@ def _unpacked(files: Sequence[tuple[str, Path]], scratch: Path) -> list[tuple[st
         try:
             with zipfile.ZipFile(path) as archive:
                 members = [
-                    m for m in archive.infolist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", m.filename)
+                    m for m in archive.infolist() if not re.search(r"(^|/)(\.[^/]*)?$", m.filename)
                 ]
                 size += sum(member.file_size for member in members)
                 limits.check(Message("The models' size in MB"), size / 10**6, limits.IMPORT_MB)

@@ -5,7 +5,7 @@ import secrets
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from textgen.data.vocabulary import UNK
@@ -17,6 +17,7 @@ from textgen.service.records import Download
 from textgen.service.sheets import as_csv
 
 T = TypeVar("T")
+STRETCH, MARGIN = 20_000, 4  # tokens
 SMALLEST = 50_000  # bytes that any result counts for, so that the bound limits their number too
 
 
@@ -60,7 +61,7 @@ class Scored(Scoring):
             (label, place, token, int(token_id == UNK), math.exp(-loss), float(loss))
             for label, (model, score) in zip(self.labels(), self.pairs, strict=True)
             for place, (token, token_id, loss) in enumerate(
-                zip(spelling(model, score), score.ids, score.losses, strict=True), 1
+                zip(_spelt(model, score), score.ids, score.losses, strict=True), 1
             )
         )
         return as_csv(["model", "position", "token", "unknown", "probability", "loss"], rows)
@@ -79,6 +80,16 @@ class ScoredLines(Scoring):
         )
         header = ["model", "line", "text", "tokens", "unknown", "loss", "perplexity", "bits_per_char"]
         return as_csv(header, rows)
+
+
+def _spelt(model: Model, score: Score) -> Iterator[str]:
+    """`spelling`, a stretch at a time. Each is read with a margin, since a character may span four tokens."""
+    for start in range(0, score.tokens, STRETCH):
+        first = max(0, start - MARGIN)
+        ids = score.ids[first : start + STRETCH + MARGIN]
+        before, here = (int((part == UNK).sum()) for part in (score.ids[:first], ids))
+        part = replace(score, ids=ids, unknown_tokens=score.unknown_tokens[before : before + here])
+        yield from spelling(model, part)[start - first :][:STRETCH]
 
 
 @dataclass(frozen=True)

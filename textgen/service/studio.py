@@ -147,17 +147,19 @@ class Studio(Workshop):
         limits.check(Message("The text's length"), len(text), limits.TEXT_CHARACTERS)
         models = await self.models(owner, name)
         source, path = file or ("", None)
-        reading = (text, path, column, encoding, limits.SCORED_MB * 10**6)
+        reading = (text, path, column, encoding, 4 * limits.SCORED_CHARACTERS)
         quick = is_quick(models, tokens=plain_size([path])) if path else is_quick(models, text)
 
         def whole(tick: Tick) -> Scored:
             texts, notes = scoring.texts_for(models, *reading, txt_as_table=False)
+            _check_scored(len(texts[0]), models)
             scores = (score_here if quick else self._score_long)(models, texts, tick)
             return Scored(models=models, source=source, notes=notes, text="" if path else text, scores=scores)
 
         def by_line(tick: Tick) -> ScoredLines:
             lines, notes = scoring.rows_for(*reading, txt_as_table=False)
             limits.check(Message("The number of lines"), len(lines), limits.SCORED_LINES)
+            _check_scored(sum(map(len, lines)), models)
             scores = [scoring.score_each(model, lines, part) for model, part in _parts(models, tick)]
             return ScoredLines(models=models, source=source, notes=notes, lines=lines, scores=scores)
 
@@ -226,6 +228,11 @@ class Studio(Workshop):
             texts, scores = result.lines, [score for each in result.scores for score in each]
         held = sum(BYTES_PER_SCORE + BYTES_PER_TOKEN * each.tokens + 60 * each.unknown for each in scores)
         return own + held + sum(map(sys.getsizeof, texts))
+
+
+def _check_scored(characters: int, models: Sequence[Model]) -> None:
+    """The limit is for a set of three. More models may score less."""
+    limits.check(Message("The text's length"), characters, 3 * limits.SCORED_CHARACTERS // max(3, len(models)))
 
 
 def _parts(models: Sequence[Model], tick: Tick) -> Iterator[tuple[Model, Tick]]:
