@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -19,6 +20,12 @@ DATA = os.environ.get("TEXTGEN_DATA")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("fast") and os.environ.get("TEXTGEN_PLAIN"):
+        pytest.skip("the fast paths are off")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "fast: is about a fast path, and so is skipped under TEXTGEN_PLAIN=1")
 
 
 @pytest.fixture(autouse=True)
@@ -47,3 +54,9 @@ def studio(tmp_path):
 
     yield (studio := Studio(tmp_path / "studio"))
     studio.close()
+
+
+@pytest.fixture(scope="session")
+def shipped():
+    """Loads each shipped set once. Do not change what it gives."""
+    return functools.cache(textgen.load)

@@ -88,6 +88,23 @@ def test_beam_reads_a_prompt_file_and_writes_the_result_file(run, trained, tmp_p
     assert all(re.fullmatch(r"-\d+\.\d{4}\t\w.* <eos>", line) for line in lines[1:3] + lines[4:])
 
 
+def test_samples_written_together_are_those_of_their_seeds_alone(run, trained):
+    texts = run("generate", trained / "lstm", "--samples", 70, "--seed", 5, "--until-end", "--json")
+    alone = [textgen.generate(trained / "lstm", seed=seed, until_end=True)[0].text for seed in (5, 6, 74)]
+    assert [texts[i]["text"] for i in (0, 1, 69)] == alone
+
+
+def test_each_row_of_a_table_is_scored_and_its_column_is_named(trained, tmp_path, capsys):
+    (table := tmp_path / "t.csv").write_text("id,story\n1,The cat saw a dog.\n2,Dog a saw the cat here.\n")
+    assert main(["perplexity", str(trained / "gru"), "--file", str(table), "--each", "--json"]) == 0
+    out, err = capsys.readouterr()
+    first, second = json.loads(out)
+    assert (first["row"], second["text"]) == (1, "Dog a saw the cat here.") and "“story”" in err
+    assert first["loss"] == pytest.approx(
+        textgen.perplexity(trained / "gru", first["text"])[0].loss, abs=1e-5
+    )
+
+
 def test_the_prompt_loop_echoes_each_prompt_as_typed(run, trained, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO("The CAT\n猫 ran\n"))
     lines = run("generate", trained / "gru", "--interactive", "--length", 2, "--temperature", 0).splitlines()
@@ -100,6 +117,8 @@ def test_the_prompt_loop_echoes_each_prompt_as_typed(run, trained, monkeypatch):
         (["generate", "nowhere"], "There is no model"),
         (["generate", __file__], "not a textgen checkpoint"),
         (["generate", "ag-news/gru", "--temperature", "-1"], "temperature must be"),
+        (["generate", "\x1b]0;title\x07"], "\\x1b]0;title\\x07"),
+        (["generate", "ag-news/gru", "--cell", "nowhere.py:Mine"], "a file that exists"),
         (["beam", "ag-news", "--prompt", "a"], "ag-news/lstm"),
         (["perplexity", "ag-news/rnn", "--text", " "], "nothing to score"),
         (["perplexity", "ag-news/rnn", "--file", "missing.txt"], "Could not read"),

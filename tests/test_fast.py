@@ -1,4 +1,12 @@
-"""Every fast path against the plain `torch.nn` computation."""
+"""Each fast path gives the plain path's numbers, and steps aside when it would not."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,16 +15,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from tests.helpers import random_model
-from textgen.inference import inside
-from textgen.models import hardware
-from textgen.models.kernels import run_layer
-from textgen.models.network import Network, Noise, count_parameters, weight_shapes
-from textgen.settings import CELLS, Learning, Shape
-from textgen.training import loss
-from textgen.training.optimizer import Optimizer
+import textgen
+from tests.helpers import STORY, plain_log_probabilities, plain_losses, random_model
+from textgen.data.vocabulary import BOS
+from textgen.fast import arithmetic, loss
+from textgen.fast import network as fast_network
+from textgen.fast.layers import run_layer
+from textgen.inference import scoring
+from textgen.inference.step import Steps
+from textgen.models import cells
+from textgen.models.state import parts_of
+from textgen.settings import CELLS, Sampling
 
+pytestmark = pytest.mark.fast
 CPU = torch.device("cpu")
+PACKAGE = Path(textgen.__file__).parent
+SMALL = {"hidden": 16, "embedding": 8, "steps": 12, "precision": "fp32", "sample_length": 0}
 
 
 def compare_with_torch(cell, steps, batch, hidden, device=CPU, dtype=torch.float32, tolerance=1e-4):
@@ -26,8 +40,9 @@ def compare_with_torch(cell, steps, batch, hidden, device=CPU, dtype=torch.float
     state = torch.randn(1 + (cell == "lstm"), batch, hidden, device=device, requires_grad=True)
     inputs, probe = [x, state, *plain.all_weights[0]], torch.randn(steps, batch, hidden, device=device)
     expected, after = plain(x, (state[:1], state[1:]) if cell == "lstm" else state)
-    ours, our_after = run_layer(cell, x.to(dtype), state.to(dtype), [w.to(dtype) for w in inputs[2:]])
-    pairs = [(ours, expected), (our_after, torch.cat(after) if cell == "lstm" else after)]
+    start = state.to(dtype).unbind() if cell == "lstm" else state.to(dtype)[0]
+    ours, our_after = run_layer(cell, x.to(dtype), start, [w.to(dtype) for w in inputs[2:]])
+    pairs = [(ours, expected), *zip(parts_of([our_after]), parts_of([after]), strict=True)]
     pairs += zip(*(torch.autograd.grad((y * probe).sum(), inputs) for y in (ours, expected)), strict=True)
     for got, wanted in pairs:
         assert (got - wanted).norm() <= tolerance * wanted.norm() + 1e-6
@@ -40,22 +55,14 @@ def test_a_layer_and_its_gradients_equal_torch(cell, steps, batch, hidden):
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_the_fastest_arithmetic_stays_close_to_torch(cell):
-    compare_with_torch(cell, 12, 8, 32, dtype=hardware.fastest_dtype(CPU), tolerance=0.03)
+    compare_with_torch(cell, 12, 8, 32, dtype=arithmetic.fastest_dtype(CPU), tolerance=0.03)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("cell", CELLS)
 def test_layers_on_cuda_stay_close_to_torch(cell):
     cuda = torch.device("cuda")
-    compare_with_torch(cell, 12, 8, 32, cuda, hardware.fastest_dtype(cuda), 0.03)
-
-
-@given(st.sampled_from(CELLS), st.integers(1, 3), st.booleans())
-def test_shapes_are_known_without_building_a_network(cell, layers, tie):
-    shape = Shape(4, 7, layers, tie)
-    built = Network(cell, 11, shape).state_dict()
-    assert weight_shapes(cell, 11, shape) == {name: tuple(w.shape) for name, w in built.items()}
-    assert count_parameters(cell, 11, shape)[1] == sum(w.numel() for w in built.values())
+    compare_with_torch(cell, 12, 8, 32, cuda, arithmetic.fastest_dtype(cuda), 0.03)
 
 
 def test_the_loss_in_chunks_equals_cross_entropy(monkeypatch):
@@ -69,118 +76,187 @@ def test_the_loss_in_chunks_equals_cross_entropy(monkeypatch):
     torch.testing.assert_close(torch.autograd.grad(ours, inputs), torch.autograd.grad(plain, inputs))
 
 
-def test_the_shortlist_stands_in_for_the_whole_softmax():
+def test_the_sampled_softmax_stands_in_for_the_whole_one():
     generator = torch.Generator().manual_seed(0)
     counts = 1e5 / torch.arange(1, 3001)
     weight, features = torch.randn(3000, 8, generator=generator) / 3, torch.randn(200, 8, generator=generator)
-    bias, shortlist, gaps = counts.log(), loss.Shortlist(counts, 256), []
-    logits = features @ weight.T + bias
+    bias, sampled, gaps, errors = counts.log(), loss.SampledSoftmax(counts, 256, generator, False), [], []
+    logits = features.requires_grad_() @ weight.T + bias
     for _ in range(30):
         targets = torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0]
-        chosen, _ = shortlist.draw(targets, generator)
+        chosen, _ = sampled.draw(targets)
         assert len(chosen) < 600 and torch.isin(targets, chosen).all()
-        _, estimate = shortlist.loss(features, weight, bias, targets, targets >= 0, generator)
-        gaps.append(estimate - nn.functional.cross_entropy(logits, targets))
-    assert abs(np.mean(gaps)) < 0.03
-
-
-def run_optimizer(kind, gradient_of, steps=12, clip=0.5):
-    network = random_model("gru", scale=1).network.requires_grad_()
-    optimizer = Optimizer(network, Learning(kind, clip=clip, beta2=0.999, weight_decay=0.1), torch.float32)
-    for number in range(1, steps + 1):
-        for name, weight in network.named_parameters():
-            weight.grad = gradient_of(name, weight, number)
-        optimizer.step(number, 0.01)
-    return network
-
-
-def noise(_, weight, number):
-    return torch.randn(weight.shape, generator=torch.Generator().manual_seed(number))
-
-
-def test_adam_equals_torchs():
-    plain = random_model("gru", scale=1).network.requires_grad_()
-    groups = [{"params": [w], "weight_decay": 0.1 * (w.dim() > 1)} for w in plain.parameters()]
-    reference = torch.optim.AdamW(groups, 0.01)
-    for number in range(1, 13):
-        for weight in plain.parameters():
-            weight.grad = noise("", weight, number)
-        nn.utils.clip_grad_norm_(plain.parameters(), 0.5)
-        reference.step()
-    torch.testing.assert_close(run_optimizer("adam", noise).state_dict(), plain.state_dict())
-
-
-def test_sparse_rows_get_adam_without_momentum_and_all_rows_decay_alike():
-    def sparse(name, weight, number):
-        dense = noise(name, weight, number)
-        if name != "embedding.weight":
-            return dense
-        return torch.sparse_coo_tensor([[4, 6, 4]], dense[:3], dense.shape, check_invariants=True)
-
-    before = random_model("gru", scale=1).network.embedding.weight
-    rows = before[[4, 6]].clone().requires_grad_()
-    reference = torch.optim.AdamW([rows], 0.02, (0.0, 0.999), weight_decay=0)
-    for number in range(1, 13):
-        dense = noise("", before, number)
-        rows.grad = torch.stack([dense[0] + dense[2], dense[1]])
-        reference.step()
-        if number == 8:
-            rows.data *= (1 - 0.01 * 0.1) ** 8
-    before *= (1 - 0.01 * 0.1) ** 8
-    before[[4, 6]] = rows.detach()
-    torch.testing.assert_close(run_optimizer("adam", sparse, clip=0).embedding.weight, before)
-
-
-def test_soap_is_adam_along_the_gradients_principal_axes():
-    before = random_model("gru", scale=1).network.recurrent.weight_hh_l0
-    first = noise("", before, 1)
-    axes = torch.linalg.eigh(first.T @ first).eigenvectors
-    turned = (before @ axes).requires_grad_()
-    reference = torch.optim.AdamW([turned], 0.01, weight_decay=0.1)
-    for number in (1, 2, 3):
-        turned.grad = noise("", before, number) @ axes
-        reference.step()
-    after = run_optimizer("soap", noise, steps=3, clip=0).recurrent.weight_hh_l0
-    torch.testing.assert_close(after, turned @ axes.T, atol=2e-4, rtol=0)
-
-
-def test_dropout_drops_its_share_and_keeps_the_mean():
-    dropped = Noise(torch.Generator().manual_seed(0), 0, 0).drop(torch.ones(301, 333), 0.3)
-    assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.01)
-    assert dropped.mean() == pytest.approx(1, abs=0.01)
-
-
-def test_two_directions_fed_one_token_at_a_time_are_one_wider_forward_gru():
-    torch.manual_seed(0)
-    both, x = nn.GRU(10, 20, bidirectional=True), torch.randn(9, 1, 10)
-    state, expected = None, []
-    for token in x:
-        output, state = both(token[None], state)
-        expected.append(output)
-    gates = [list(zip(a.chunk(3), b.chunk(3), strict=True)) for a, b in zip(*both.all_weights, strict=True)]
-    wide = [
-        torch.cat([torch.block_diag(*g) if i == 1 else torch.cat(g) for g in each])
-        for i, each in enumerate(gates)
-    ]
-    torch.testing.assert_close(run_layer("gru", x, torch.zeros(1, 1, 40), wide)[0], torch.cat(expected))
-
-
-@pytest.mark.parametrize(
-    ("cell", "gate", "block"), [("lstm", "forget", 1), ("lstm", "output", 3), ("gru", "update", 1)]
-)
-def test_gate_openings_follow_from_torchs_states(cell, gate, block):
-    model, ids = random_model(cell), np.array([4, 7, 5, 5, 9], np.int32)
-    x = model.network.embedding(torch.tensor([2, *ids]))
-    h = model.network.recurrent(x)[0]
-    w_ih, w_hh, b_ih, b_hh = model.network.recurrent.all_weights[0]
-    expected = (x[1:] @ w_ih.T + b_ih + h[:-1] @ w_hh.T + b_hh).split(10, 1)[block].sigmoid().mean(1)
-    assert inside.gate_openings(model, ids)[gate] == pytest.approx(expected.tolist(), abs=1e-5)
+        both = (
+            sampled.loss(features, weight, bias, targets, targets >= 0),
+            nn.functional.cross_entropy(logits, targets),
+        )
+        ours, whole = (torch.autograd.grad(each, features, retain_graph=True)[0] for each in both)
+        gaps.append((both[0] - both[1]).item())
+        errors.append((ours - whole).norm() / whole.norm())
+    assert abs(np.mean(gaps)) < 0.03 and np.mean(errors) < 0.15
 
 
 @pytest.mark.parametrize("cell", CELLS)
-def test_memory_is_the_gradient_that_torch_gives(cell):
-    model, ids = random_model(cell), [4, 7, 5, 5, 9]
-    x = model.network.embedding(torch.tensor([2, *ids[:-1]])).requires_grad_()
-    logits = nn.functional.linear(model.network.recurrent(x)[0][-1], *model.network.output_layer())
-    expected = torch.autograd.grad(logits.log_softmax(0)[9], x)[0].norm(dim=1)[1:]
-    assert inside.memory(model, np.array(ids, np.int32)) == pytest.approx(expected.numpy(), rel=1e-3)
+@pytest.mark.parametrize("forgets", [True, False])
+def test_a_long_text_read_side_by_side_scores_as_if_read_in_one_line(cell, forgets, monkeypatch):
+    monkeypatch.setattr(fast_network, "STRETCH", 64)
+    monkeypatch.setattr(fast_network, "BLOCK", 8)
+    network = (model := random_model(cell, scale=1)).network
+    if not forgets and cell == "rnn":
+        network.recurrent[0].weight_hh[0] = 20 * torch.eye(10)[0]  # this unit latches
+    elif not forgets:
+        network.recurrent[0].bias_hh[10:20] += 6  # the gate that keeps the state
+    ids = np.random.default_rng(0).integers(4, 10, 2500).astype(np.int32)
+    first, _ = next(fast_network.fast_network(network).read(torch.tensor([BOS, *ids])[:, None]))
+    assert len(first) == 64 * (32 if forgets else 4)  # all the stretches, or only those known to be right
+    assert scoring.token_losses(network, ids) == pytest.approx(plain_losses(model, ids), abs=2e-4)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("name", ["ag-news", "tang-poems"])
+def test_the_steps_are_exact_or_within_a_thousandth_of_a_nat(shipped, name, cell):
+    model = shipped(name)[CELLS.index(cell)]
+    steps, ids = Steps(model.network), textgen.generate(model, length=400, seed=9, top_p=0.99)[0].ids
+    assert (
+        steps.for_sampling(Sampling()) is steps.fast.rounded
+        and steps.exact.batches
+        and steps.fast.rounded.batches
+    )
+    for settings in (Sampling(temperature=0), Sampling(top_k=5), Sampling(top_p=0.9)):
+        assert steps.for_sampling(settings) is steps.exact
+
+    def logits_of(step):
+        state, rows = [part.numpy() for part in parts_of(model.network.zero_state(1))], []
+        for token in [BOS, *ids]:
+            logits, state = step([token], state)
+            rows.append(logits)
+        return torch.from_numpy(np.concatenate(rows))
+
+    logits, plain = logits_of(steps.exact), plain_log_probabilities(model.network.state_dict(), cell, ids)
+    torch.testing.assert_close(logits.log_softmax(-1), plain, atol=5e-4, rtol=0)
+    exact, rounded = (
+        (each.double() / steps.fast.coldest).log_softmax(-1)
+        for each in (logits, logits_of(steps.fast.rounded))
+    )
+    assert 0 < (exact.exp() * (exact - rounded)).sum(-1).mean() < 0.001
+
+
+def race(**choices):
+    """The training curves, and which cells had a fused fast path."""
+    fused = {}
+
+    def watch(race, _):
+        fused.update({cell: bool(each.fast and each.fast.fast.fused) for cell, each in race.learners.items()})
+
+    trained = textgen.train(textgen.Text(STORY), watch=watch, **SMALL | choices)
+    return {model.cell: model.record["history"]["train"]["loss"] for model in trained.models}, fused
+
+
+def test_the_fast_paths_are_the_default_and_plain_turns_them_off_with_the_same_result():
+    choices = {"dropout": 0.2, "weight_drop": 0.3, "layers": 2, "tie": True, "optimizer": "adam"}
+    (fast, fused), (plain, not_fused) = race(**choices), race(plain=True, **choices)
+    assert all(fused.values()) and not any(not_fused.values())
+    for cell in CELLS:
+        assert fast[cell] == pytest.approx(plain[cell], abs=1e-3)
+    network = random_model().network
+    assert Steps(network).fast and not Steps(network, plain=True).fast
+    assert fast_network.fast_network(network).fused and not fast_network.fast_network(network, plain=True)
+
+
+def test_an_edit_to_the_source_changes_the_curve_the_perplexity_and_the_text(tmp_path, trained):
+    shutil.copytree(PACKAGE, tmp_path / "textgen")
+    source = (file := tmp_path / "textgen/models/cells.py").read_text("utf-8")
+    file.write_text(source.replace("self.f(sigmoid(sum_f))", "self.f(0 * sigmoid(sum_f))"), "utf-8")
+    program = (
+        f"import textgen; lstm = {str(trained / 'lstm')!r}; run = textgen.train('python-docs', cells='lstm', **{SMALL})\n"
+        "result = [run.models[0].record['history']['train']['loss'][-1], textgen.perplexity(lstm, 'the cat saw a')[0].loss, "
+        "textgen.generate(lstm, length=200, seed=0)[0].ids]; print(result)"
+    )
+    exec(program, original := {})
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    edited = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True
+    )
+    (curve, score, text), before = ast.literal_eval(edited.stdout.decode()), original["result"]
+    assert abs(curve - before[0]) > 0.005 and abs(score - before[1]) > 0.05 and text != before[2]
+
+
+def test_a_subtle_edit_made_while_the_program_runs_is_noticed(monkeypatch):
+    network, forward = random_model().network, cells.LSTM.forward
+    before = Steps(network).fast
+
+    def clamped(self, x, state):
+        h, c = forward(self, x, state)
+        return h, c.clamp(-10, 10)
+
+    monkeypatch.setattr(cells.LSTM, "forward", clamped)
+    assert before and not Steps(network).fast and not fast_network.fast_network(network).fused
+    assert race(cells="lstm,gru")[1] == {"lstm": False, "gru": True}
+
+
+@pytest.mark.parametrize("part", ["", "recurrent", "recurrent.0", "recurrent.0.f", "output"])
+def test_a_hook_fires_in_scoring_generation_and_search_until_it_is_removed(part):
+    model, calls = random_model(), []
+    textgen.generate(model, length=1)
+    with model.network.get_submodule(part).register_forward_hook(lambda *_: calls.append(1)):
+        for use in (textgen.perplexity, textgen.generate, textgen.beam):
+            calls.clear()
+            use(model, "abc" * 30)
+            assert calls
+    assert Steps(model.network).fast
+
+
+def test_a_hook_added_during_a_race_acts_on_it():
+    def watch(race, event):
+        if event.kind == "progress" and event.data["step"] == 1:
+            race.learners["gru"].network.output.register_forward_hook(lambda *call: call[2] * 0)
+
+    [model] = textgen.train(textgen.Text(STORY), cells="gru", watch=watch, **SMALL).models
+    assert model.record["history"]["train"]["loss"][-1] == pytest.approx(
+        np.log(len(model.vocabulary)), abs=1e-3
+    )
+
+
+def test_changed_weights_change_the_next_text():
+    model = random_model(words=[chr(0x100 + i) for i in range(40)], scale=1.5)
+    for change in (
+        lambda n: n.recurrent[0].weight_hh.data.zero_(),
+        lambda n: n.embedding.weight.numpy()[9].fill(5),
+    ):
+        [before] = textgen.generate(model, chr(0x105), seed=1, length=300)
+        change(model.network)
+        after, plain = (
+            textgen.generate(model, chr(0x105), seed=1, length=300, plain=p)[0] for p in (False, True)
+        )
+        assert before.ids != after.ids == plain.ids
+
+
+@pytest.mark.parametrize("fault", ["missing", "wrong"])
+def test_a_private_call_that_is_missing_or_wrong_only_costs_speed(fault, monkeypatch):
+    expected, model = race(optimizer="adam")[0], random_model(scale=1)
+
+    def broken(real):
+        def call(*args, **options):
+            if fault == "missing":
+                raise AttributeError("gone")
+            result = real(*args, **options | ({"lr": 9} if "lr" in options else {}))
+            return (
+                result and [2 * each for each in result] if isinstance(result, tuple | None) else 2 * result
+            )
+
+        return call
+
+    for owner, name in ((torch, "lstm"), (torch, "_fused_adam_"), (arithmetic, "_product")):
+        monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
+    monkeypatch.setattr(arithmetic, "_has_onednn", arithmetic._has_onednn.__wrapped__)
+    curves, fused = race(optimizer="adam")
+    assert fused == {"rnn": True, "lstm": False, "gru": True}
+    assert all(curves[cell] == pytest.approx(expected[cell], abs=1e-3) for cell in CELLS)
+    assert textgen.perplexity(model, "abca")[0].losses == pytest.approx(
+        plain_losses(model, [4, 5, 6, 4]), abs=1e-5
+    )
+
+
+def test_only_the_fast_package_names_a_private_torch_call():
+    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("fast/*.py")):
+        assert not re.search(r"torch\.(\w+\.)*(_[a-z]|ops\b|lstm\b|gru\b)", path.read_text("utf-8")), path

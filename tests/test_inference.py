@@ -13,43 +13,31 @@ from hypothesis import strategies as st
 
 import textgen
 from tests.helpers import plain_log_probabilities, plain_losses, random_model
-from textgen.data.vocabulary import BOS, EOS
-from textgen.inference import inside, sampling, scoring
-from textgen.inference.decoder import Decoder
+from textgen.data.vocabulary import EOS
+from textgen.inference import generation, sampling, scoring, texts
 from textgen.inference.prompt import feed
-from textgen.inference.step import Stepper
-from textgen.models.hardware import has_fast_int8
+from textgen.inference.step import Steps
 from textgen.settings import CELLS, Sampling
 
 
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize(("tie", "layers"), [(False, 1), (True, 2)])
-def test_steps_and_scores_equal_torch_modules_loaded_from_the_file(cell, tie, layers, tmp_path):
+@pytest.mark.parametrize("plain_path", [False, True])
+def test_steps_and_scores_equal_torch_modules_loaded_from_the_file(cell, tie, layers, plain_path, tmp_path):
     random_model(cell, tie=tie, layers=layers, scale=1.5).save(path := tmp_path / "m.safetensors", half=True)
     [model], text = textgen.load(path), "abcabfedd" * 9
     ids = model.vocabulary.encode(text).tolist()
     plain = plain_log_probabilities(safetensors.torch.load_file(path), cell, ids)
-    [score] = textgen.perplexity(model, text)
+    [score] = textgen.perplexity(model, text, plain=plain_path)
     assert score.losses == pytest.approx(-plain[range(len(ids)), ids].numpy(), abs=1e-4)
     assert score.perplexity == pytest.approx(math.exp(score.losses.mean()), rel=1e-5)
-    stepper = Stepper(model.network)
+    steps = Steps(model.network, plain_path)
     for length in (0, 1, 5, 81):  # the longest is read as a window
-        logits = stepper.logits(feed(model, stepper, text[:length]).features)
+        prompt = feed(model, steps, text[:length])
+        logits, _ = steps.exact([prompt.last], prompt.state)
         torch.testing.assert_close(
             torch.from_numpy(logits[0]).log_softmax(0), plain[length], atol=1e-4, rtol=0
         )
-
-
-@pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize("forgets", [True, False])
-def test_a_long_text_read_side_by_side_scores_as_if_read_in_one_line(cell, forgets, monkeypatch):
-    monkeypatch.setattr(scoring, "_STRETCH", 64)
-    monkeypatch.setattr(scoring, "_BLOCK", 8)
-    model = random_model(cell, scale=1)
-    if not forgets:
-        model.network.recurrent.bias_hh_l0[10:20] += 6 * (cell != "rnn")  # the gate that keeps the state
-    ids = np.random.default_rng(0).integers(4, 10, 5000).astype(np.int32)
-    assert scoring.token_losses(model.network, ids) == pytest.approx(plain_losses(model, ids), abs=2e-4)
 
 
 @given(
@@ -62,20 +50,45 @@ def test_a_later_token_never_changes_an_earlier_score(cell, text, endings):
     assert np.array_equal(first[:-1], second[:-1])
 
 
-def test_every_token_counts_and_end_markers_count_only_in_files(tmp_path):
+def test_every_token_counts_and_a_file_scores_as_the_same_text_typed(tmp_path):
     model = random_model(words=["a", "b"], kind="whitespace", documents=True)
     assert textgen.perplexity(model, "a")[0].tokens == 1
-    assert textgen.perplexity(model, "a b\n")[0].tokens == 2
     (tmp_path / "t.txt").write_text("a b\n\nb\n")
-    [score] = textgen.perplexity(model, file=tmp_path / "t.txt")
-    assert score.ids.tolist() == [4, 5, EOS, 5, EOS]
-    assert score.loss == pytest.approx(plain_losses(model, score.ids).mean(), abs=1e-5)
+    (tmp_path / "t.csv").write_text("id,text\n1,a b\n2,b\n")
+    for source in ({"text": "a b\n\nb\n"}, {"file": tmp_path / "t.txt"}, {"file": tmp_path / "t.csv"}):
+        [score] = textgen.perplexity(model, **source)
+        assert score.ids.tolist() == [4, 5, EOS, 5]
+        assert score.loss == pytest.approx(plain_losses(model, score.ids).mean(), abs=1e-5)
+
+
+def test_a_model_that_knows_line_breaks_keeps_those_of_a_file(tmp_path):
+    model = random_model(words="ab\n", documents=True)
+    (tmp_path / "t.txt").write_text("ab\nb\n")
+    (tmp_path / "t.csv").write_text('id,text\n1,"ab\nb"\n')
+    for source in ({"text": "ab\nb"}, {"file": tmp_path / "t.txt"}, {"file": tmp_path / "t.csv"}):
+        assert textgen.perplexity(model, **source)[0].ids.tolist() == [4, 5, 6, 5]
+
+
+@given(
+    st.sampled_from(CELLS),
+    st.lists(st.text("abcz", min_size=1, max_size=12), min_size=1, max_size=8),
+    st.booleans(),
+)
+def test_each_line_scores_as_it_would_alone(monkeypatch, cell, lines, plain):
+    monkeypatch.setattr(scoring, "BATCH_TOKENS", 30)
+    model = random_model(cell, scale=1.5)
+    for line, score in zip(
+        lines, textgen.perplexity(model, "\n\n".join(lines), each=True, plain=plain), strict=True
+    ):
+        assert score.losses == pytest.approx(plain_losses(model, model.vocabulary.encode(line)), abs=1e-4)
+        assert (score.unknown, score.characters) == (line.count("z"), len(line))
 
 
 def test_unknown_tokens_are_named_and_charged_for_their_spelling():
     model = random_model(words=["a", "b"], kind="whitespace")
     [score] = textgen.perplexity(model, "a  猫x   b")
     assert (score.unknown, score.unknown_tokens) == (1, ["猫x"])
+    assert score.spelling_losses == pytest.approx([0, 32 * math.log(2), 0])
     assert score.bits_per_char == pytest.approx(
         (plain_losses(model, [4, 0, 5]).sum() / math.log(2) + 8 * 4) / 6
     )
@@ -105,11 +118,11 @@ def test_sampled_frequencies_match_the_stated_distribution(temperature, top_k, t
     expected = dict(zip(ranked, chances / chances.sum(), strict=False))
 
     random, draws = np.random.default_rng(0), 6000
-    weights = sampling.weigh(logits.astype(np.float32), temperature, top_k)
-    seen = Counter(sampling.draw(weights, top_p, random) for _ in range(draws))
+    probs = sampling.logits_to_probs(logits.astype(np.float32), temperature, top_k, top_p)
+    seen = Counter(sampling.sample(probs, random) for _ in range(draws))
     assert set(seen) <= set(expected)
     assert all(abs(seen[i] - draws * p) <= 4.5 * math.sqrt(draws * p) + 2 for i, p in expected.items())
-    bars = inside.next_tokens(model, "", Sampling(temperature, top_k, top_p), 3)
+    bars = generation.next_tokens(model, "", Sampling(temperature, top_k, top_p), 3)
     assert [chance for *_, chance in bars] == pytest.approx(list(expected.values())[:3], rel=1e-3)
 
 
@@ -126,7 +139,7 @@ def test_a_cold_temperature_is_greedy_with_the_prompt_fed_once(cell, temperature
 
 def test_markers_are_never_drawn_and_the_end_prints_as_a_newline():
     model = random_model()
-    model.network.output["bias"][: EOS + 1] += torch.tensor([50, 50, 50, 3])
+    model.network.output.bias[: EOS + 1] += torch.tensor([50, 50, 50, 3])
     [text] = textgen.generate(model, "a😀", length=300, seed=1)
     assert (min(text.ids), text.tokens, text.unknown) == (EOS, 300, ["😀"])
     assert text.text.count("\n") == text.ids.count(EOS)
@@ -140,37 +153,6 @@ def test_a_seed_gives_the_same_text_streamed_or_not():
         == whole.text
         != textgen.generate(model, "a", seed=6)[0].text
     )
-
-
-@pytest.mark.skipif(not has_fast_int8(), reason="this processor samples in fp32")
-@pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize("shipped", ["ag-news", "tang-poems"])
-def test_8_bit_sampling_stays_within_a_thousandth_of_a_nat(shipped, cell):
-    [model] = textgen.load(f"{shipped}/{cell}")
-    decoder, ids = Decoder(model), textgen.generate(model, length=600, seed=9, top_p=0.99)[0].ids
-    assert decoder.stepper_for(Sampling()) is not decoder.exact
-    for exact in (Sampling(temperature=0), Sampling(top_k=5), Sampling(top_p=0.9)):
-        assert decoder.stepper_for(exact) is decoder.exact
-
-    def coldest_distributions(stepper):
-        state = model.network.zero_state(1).numpy()
-        logits = np.concatenate([stepper.logits(stepper.step([token], state)) for token in [BOS, *ids]])
-        return (torch.from_numpy(logits).double() / decoder.coldest).log_softmax(-1)
-
-    exact, rounded = map(coldest_distributions, (decoder.exact, decoder.rounded))
-    assert 0 < (exact.exp() * (exact - rounded)).sum(-1).mean() < 0.001
-
-
-@pytest.mark.parametrize("cell", CELLS)
-def test_large_products_and_rare_tokens_equal_torch_modules(cell):
-    [model] = textgen.load(f"ag-news/{cell}")
-    stepper, rows = Stepper(model.network), [[BOS, 5, 15_999, 7], [BOS, 9000, 6, 7]]
-    plain = [plain_log_probabilities(model.network.state_dict(), cell, ids[1:])[-1] for ids in rows]
-    for count in (1, 2):
-        state = model.network.zero_state(count).numpy()
-        for ids in zip(*rows[:count], strict=True):
-            logits = torch.from_numpy(stepper.logits(stepper.step(list(ids), state)))
-        torch.testing.assert_close(logits.log_softmax(-1), torch.stack(plain[:count]), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -203,4 +185,4 @@ def test_copied_spans_equal_brute_force(ours, theirs, span):
         any(tuple(ours[s : s + span]) in runs for s in range(max(0, i - span + 1), i + 1))
         for i in range(len(ours))
     ]
-    assert inside.copied(np.array(ours, np.int32), np.array(theirs, np.int32), span).tolist() == expected
+    assert texts.copied(np.array(ours, np.int32), np.array(theirs, np.int32), span).tolist() == expected

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from textgen import load_corpus
+from tests.helpers import STORY
+from textgen import Text, load_corpus
 from textgen.data.vocabulary import BOS, EOS
 from textgen.models.ngram import _discounts, baseline_losses, kneser_ney_losses
 
@@ -43,3 +44,11 @@ def test_the_5_gram_matches_the_published_penn_treebank_figure(data):
     assert math.exp(baseline_losses(load_corpus("ptb"), "test")["5-gram"].mean()) == pytest.approx(
         141.2, rel=0.01
     )
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_sampled_runs_score_as_they_do_in_the_whole_text(lines):
+    corpus = load_corpus(Text(STORY), {"lines": lines})
+    positions = np.array([0, 2, 700]) + np.arange(50)[:, None]
+    whole, sampled = baseline_losses(corpus, "valid"), baseline_losses(corpus, "valid", positions)
+    assert all(sampled[name] == pytest.approx(whole[name][positions.T.ravel()]) for name in whole)

@@ -20,9 +20,11 @@ LAYERS = [
     "storage",
     "data",
     "models",
+    "fast",
     "inference",
     "training",
     "api",
+    "plots",
     "lab",
     "service",
     "ui",
@@ -89,10 +91,11 @@ def test_imports_point_one_way():
                     assert LAYERS.index(rest.partition(".")[0]) <= LAYERS.index(layer), path
 
 
-def test_the_core_needs_only_torch_numpy_tqdm_and_safetensors():
+def test_the_core_needs_only_torch_numpy_regex_tqdm_and_safetensors():
     program = (
         "import sys\n"
         "sys.modules.update(dict.fromkeys('gradio plotly datasets pyarrow chardet platformdirs'.split()))\n"
+        "sys.modules.update(dict.fromkeys('onnx onnxruntime xxhash tokenizers filelock'.split()))\n"
         "import textgen\n"
         "print(textgen.generate(textgen.train('python-docs', steps=2).models, length=5)[0].tokens)"
     )

@@ -5,16 +5,18 @@ import math
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 import torch
 
 import textgen
-from tests.helpers import PARAGRAPH, STORY
+from tests.helpers import PARAGRAPH, STORY, plain_losses
 from textgen import Text, TextgenError
 from textgen.data.batches import Windows
 from textgen.data.vocabulary import BOS, PAD, UNK
+from textgen.models import hardware
 from textgen.settings import CELLS, RECIPES, Course, Learning, Shape, resolve
 from textgen.training.plan import make_plan
 from textgen.training.race import Race
@@ -55,7 +57,8 @@ def test_the_cells_see_the_same_tokens_under_each_kind_of_budget(budget):
     results = textgen.train(Text(STORY), **SMALL, **budget).results
     assert [result["cell"] for result in results] == list(CELLS)
     assert len({(result["steps"], result["tokens_seen"]) for result in results}) == 1
-    assert results[0]["steps"] == budget.get("steps", results[0]["steps"]) > 0
+    if "seconds" not in budget:  # 32 steps cover the text, near enough
+        assert results[0]["steps"] == budget.get("steps", pytest.approx(32, abs=5))
 
 
 @pytest.mark.parametrize("order", ["carried", "shuffled", "unshuffled"])
@@ -108,6 +111,7 @@ def test_dropout_acts_in_training_only():
     "choices",
     [
         {"dropout": 0.2, "weight_drop": 0.2, "tokens": "word", "tie": True, "negatives": 8},
+        {"lines": True, "batch": 64, "optimizer": "sgd"},
         {
             "order": "shuffled",
             "optimizer": "adam",
@@ -141,7 +145,12 @@ def test_resuming_refuses_other_text_or_settings_but_takes_a_longer_budget(tmp_p
         textgen.train(Text(STORY), tmp_path, resume=True, hidden=20)
     with pytest.raises(TextgenError, match="already holds models"):
         textgen.train(Text(STORY), tmp_path, steps=3)
-    assert textgen.train(Text(STORY), tmp_path, resume=True, steps=9, **SMALL).results[0]["steps"] == 9
+    assert (
+        textgen.train(
+            Text(STORY), tmp_path, resume=True, steps=9, seed=0, layers=1, tokens="char", **SMALL
+        ).results[0]["steps"]
+        == 9
+    )
 
 
 def test_further_training_keeps_the_vocabulary_and_learns_the_new_text(trained):
@@ -211,10 +220,13 @@ def test_one_paragraph_recites_a_gb2312_file(tmp_path):
 def test_sentences_keeps_a_checkpoint_and_a_test_figure_for_each_epoch(tmp_path):
     (test := tmp_path / "test.txt").write_text(STORY[:500])
     trained = textgen.train(Text(STORY), tmp_path / "out", recipe="sentences", epochs=2, test=test, **SMALL)
+    ids = textgen.load_corpus(Text(STORY), {"recipe": "sentences"}, test=test).held_out["test"]
     for epoch in (1, 2):
-        scores = textgen.perplexity(tmp_path / "out" / f"epoch-{epoch}", file=test)
+        losses = [
+            plain_losses(model, ids).mean() for model in textgen.load(tmp_path / "out" / f"epoch-{epoch}")
+        ]
         reported = [model.record["history"]["epochs"]["test"][epoch - 1] for model in trained.models]
-        assert reported == pytest.approx([score.loss for score in scores], abs=1e-3)
+        assert reported == pytest.approx(losses, abs=1e-3)
 
 
 @pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "fast"])
@@ -246,6 +258,7 @@ def test_the_loop_takes_any_batches_and_several_held_out_sets():
         ({"steps": 1.5}, "whole number"),
         ({"hiden": 3}, "Is it hidden"),
         ({"cells": "cnn"}, "rnn, lstm, gru"),
+        ({"cells": []}, "at least one"),
         ({"seconds": 0}, "budget is zero"),
         ({"rate": "rn=1"}, "rnn, lstm, gru"),
         ({"device": "tpu"}, "not available"),
@@ -273,6 +286,45 @@ def test_it_trains_in_fp32_on_a_processor_with_only_avx2():
         [sys.executable, "-c", program], env=os.environ | switches, capture_output=True, text=True
     )
     assert done.stdout.splitlines() == ["float32 True 100"] * 3, done.stderr
+
+
+def test_a_gpu_that_fails_its_trial_step_is_passed_over_with_the_reason(monkeypatch):
+    def unusable(module, name):
+        raise RuntimeError("no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.nn.LSTM, "to", unusable)
+    monkeypatch.setattr(hardware, "gpu_fault", hardware.gpu_fault.__wrapped__)
+    notes = []
+    textgen.train(Text(STORY), steps=1, hidden=8, watch=lambda race, _: notes.extend(race.plan.notes()))
+    assert (
+        str(notes[0]) == "The GPU failed a trial step (no kernel image is available). The run uses the CPU."
+    )
+    with pytest.raises(TextgenError, match="no kernel image.*Use the device cpu"):
+        textgen.train(Text(STORY), steps=1, device="cuda")
+
+
+def test_a_plan_for_a_gpu_has_the_whole_softmax_and_larger_batches(monkeypatch):
+    corpus = textgen.load_corpus("python-source", {"tokens": "whitespace", "vocab_size": 3000})
+    on_cpu = make_plan(corpus, resolve({"epochs": 1, "device": "cpu"}))
+    monkeypatch.setattr(hardware, "choose_device", lambda _: torch.device("cuda"))
+    on_gpu = make_plan(corpus, resolve({"epochs": 1}))
+    assert on_gpu.learning["gru"].negatives == 0 < on_cpu.learning["gru"].negatives
+    assert on_gpu.course.batch > 4 * on_cpu.course.batch
+
+
+def test_a_race_that_does_not_wait_for_its_samples_trains_on_and_still_gets_them(monkeypatch):
+    corpus, release = textgen.load_corpus(Text(STORY)), threading.Event()
+    race = Race(corpus, make_plan(corpus, resolve({"steps": 20, "cells": "gru", **SMALL})))
+    race.waits_for_samples, write, kinds = False, race._write, []
+    race.learners["gru"].warm_up(next(race.batches(0)))
+    monkeypatch.setattr(race, "_write", lambda network: release.wait(30) and write(network))
+    for event in race.run():
+        kinds.append(event.kind)
+        if event.kind == "progress" and event.data["step"] == 20:
+            assert "sample" not in kinds
+            release.set()
+    assert kinds[-3:] == ["sample", "trained", "result"]
 
 
 @pytest.mark.gpu
