@@ -117,11 +117,8 @@ def test_a_long_text_read_side_by_side_scores_as_if_read_in_one_line(cell, forge
 def test_the_steps_are_exact_or_within_a_thousandth_of_a_nat(shipped, name, cell):
     model = shipped(name)[CELLS.index(cell)]
     steps, ids = Steps(model.network), textgen.generate(model, length=400, seed=9, top_p=0.99)[0].ids
-    assert (
-        steps.for_sampling(Sampling()) is steps.fast.rounded
-        and steps.exact.batches
-        and steps.fast.rounded.batches
-    )
+    assert steps.exact.batches and steps.fast.rounded.batches
+    assert steps.for_sampling(Sampling(1.2 if cell == "rnn" else 0.8)) is steps.fast.rounded
     for settings in (Sampling(temperature=0), Sampling(top_k=5), Sampling(top_p=0.9)):
         assert steps.for_sampling(settings) is steps.exact
 
@@ -167,11 +164,12 @@ def test_an_edit_to_the_source_changes_the_curve_the_perplexity_and_the_text(tmp
     shutil.copytree(PACKAGE, tmp_path / "textgen")
     source = (file := tmp_path / "textgen/models/cells.py").read_text("utf-8")
     file.write_text(source.replace("self.f(sigmoid(sum_f))", "self.f(0 * sigmoid(sum_f))"), "utf-8")
-    program = (
-        f"import textgen; lstm = {str(trained / 'lstm')!r}; run = textgen.train('python-docs', cells='lstm', **{SMALL})\n"
-        "result = [run.models[0].record['history']['train']['loss'][-1], textgen.perplexity(lstm, 'the cat saw a')[0].loss, "
-        "textgen.generate(lstm, length=200, seed=0)[0].ids]; print(result)"
-    )
+    program = f"""
+import textgen
+lstm, run = {str(trained / "lstm")!r}, textgen.train("python-docs", cells="lstm", **{SMALL})
+curve, [score] = run.models[0].record["history"]["train"]["loss"], textgen.perplexity(lstm, "the cat saw a")
+print(result := [curve[-1], score.loss, textgen.generate(lstm, length=200, seed=0)[0].ids])
+"""
     exec(program, original := {})
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     edited = subprocess.run(

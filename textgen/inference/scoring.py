@@ -175,11 +175,12 @@ def ends_at_line_breaks(model: Model) -> bool:
 
 
 def as_scored(model: Model, text: str) -> str:
-    """Typed text or a file's, with end markers between its documents as the model expects them."""
+    """Typed text or a file's, with end markers where the model expects them. The last row has none."""
     if not model.tokenizer.documents:
         return text.removesuffix(END).replace(END, "\n")
     if END not in text and ends_at_line_breaks(model):
-        text = read_text(text, lines=True).text
+        lines = read_text(text, lines=True).text
+        return lines if text.rstrip(" \t").endswith("\n") else lines.removesuffix(END)
     return text.removesuffix(END).strip()
 
 

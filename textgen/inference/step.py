@@ -1,5 +1,6 @@
 """A step: the network reads one more token of several texts. The equations are in `models/cells.py`."""
 
+import weakref
 from typing import Protocol
 
 import numpy as np
@@ -27,7 +28,8 @@ class PlainStep:
     batches = False
 
     def __init__(self, network: Network) -> None:
-        self.network, self.layout = network, network.zero_state(1)
+        self.network = weakref.proxy(network)  # so that a cache of steps does not keep it alive
+        self.layout = network.zero_state(1)
 
     @torch.no_grad()
     def __call__(self, ids: list[int], state: list[Array]) -> tuple[Array, list[Array]]:

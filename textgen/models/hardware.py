@@ -14,6 +14,9 @@ import torch
 
 from textgen.messages import Message, TextgenError
 
+# oneDNN compiles a kernel for each new shape. Left alone it keeps thousands, hundreds of megabytes in all.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
 _CORES = torch.get_num_threads()  # read before any thread changes the default
 _global_generator = threading.RLock()
 

@@ -12,6 +12,7 @@ from textgen.inference.generation import Generation
 from textgen.inference.step import Step, Steps
 from textgen.models import hardware
 from textgen.models.checkpoint import Model
+from textgen.models.network import Network
 from textgen.settings import Sampling
 
 TURN_SECONDS = 0.01  # that one batch runs before streams may join, and other models have a turn
@@ -20,7 +21,7 @@ FIRST_LOOK, BETWEEN_LOOKS = 0.005, 0.1  # seconds, for whoever follows a text
 
 class Crowd:
     def __init__(self) -> None:
-        self._steps: WeakKeyDictionary[Model, Steps] = WeakKeyDictionary()
+        self._steps: WeakKeyDictionary[Network, Steps] = WeakKeyDictionary()
         self._streams: dict[Step, list[Generation]] = {}  # a step is here while a thread has its turn booked
         self._errors: dict[Generation, Exception] = {}
         self._lock, self._preparing = threading.Lock(), threading.Lock()
@@ -34,11 +35,11 @@ class Crowd:
 
     def steps(self, model: Model) -> Steps:
         """A server never changes a model, so its steps are made and tried only once."""
-        if (found := self._steps.get(model)) is None:
+        if (found := self._steps.get(model.network)) is None:
             with self._preparing:
-                found = self._steps.get(model) or Steps(model.network, threads=1)
+                found = self._steps.get(model.network) or Steps(model.network, threads=1)
                 found.for_sampling(Sampling())
-                self._steps[model] = found
+                self._steps[model.network] = found
         return found
 
     def start(self, model: Model, prompt: str, settings: Sampling) -> Generation:

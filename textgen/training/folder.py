@@ -159,5 +159,6 @@ def _upgrade(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     header["choices"] = {**header["choices"], "running_text": True}
     header["classes"] = {cell: cell.upper() for cell in header["standings"]}
     for cell in header["standings"]:
+        header["plan"]["learning"][cell].setdefault("slow_start", 0)
         parts = tensors.pop(f"{cell}:state").float().flatten(0, 1)
         tensors |= {f"{cell}:state{i}": part for i, part in enumerate(parts)}
