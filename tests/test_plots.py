@@ -27,7 +27,7 @@ def curve(model, name):
 
 
 def test_a_lone_run_shows_both_losses_in_its_cells_colours(runs):
-    traces = {trace.name: trace for trace in textgen.plot(runs["chars"]).data}
+    traces = {trace.name: trace for trace in textgen.plot(runs["chars"]).data if trace.showlegend is False}
     for model in runs["chars"].models:
         name = model.cell.upper()
         assert traces[name].y == curve(model, "valid")
@@ -37,7 +37,7 @@ def test_a_lone_run_shows_both_losses_in_its_cells_colours(runs):
 
 def test_runs_are_told_apart_by_dash_and_a_path_names_its_run(runs):
     figure = textgen.plot(runs["chars"].models[1], runs["folder"], x="seconds")
-    assert [(trace.name, trace.line.dash) for trace in figure.data] == [
+    assert [(trace.name, trace.line.dash) for trace in figure.data[:3]] == [
         ("run 1 · GRU", "solid"), ("&lt;b&gt;wide · RNN", "dash"), ("&lt;b&gt;wide · GRU", "dash"),
     ]  # fmt: skip
     assert figure.data[2].y == curve(runs["wide"].models[1], "valid")

@@ -34,6 +34,7 @@ COLOURS = {"rnn": "#d55e00", "lstm": "#0072b2", "gru": "#008a66"}
 _SPARE_COLOURS = itertools.cycle(["#b8569a", "#b88400", "#3d9fd6", "#6f6f6f"])
 GREY = "#808590"
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")  # one for each run
+_THIN = 1.5  # pixels
 _AXES = {"tokens": Message("Tokens seen"), "seconds": Message("Compute seconds")}
 
 
@@ -110,36 +111,41 @@ def losses(
 
     With `bits`, the held-out loss is given in bits per character. `say` puts the labels into words.
     """
-    traces = []
-    for number, run in enumerate(runs):
+    alone, traces = len(runs) == 1, []
+    for run, dash in zip(runs, itertools.cycle(DASHES)):
         for cell, history in run.histories.items():
-            name = cell.upper() if len(runs) == 1 else f"{run.name} · {cell.upper()}"
-            look: Figure = {
-                "colour": colour_of(cell),
-                "dash": DASHES[number % len(DASHES)],
-                "legendgroup": name,
-            }
+            name = cell.upper() if alone else f"{run.name} · {cell.upper()}"
+            look: Figure = {"colour": colour_of(cell), "dash": dash, "legendgroup": cell, "showlegend": False}
             train, valid = history.get("train"), history.get("valid")
             if valid and (run.bits or not bits):
                 y = list(map(run.bits.of, valid["loss"])) if bits and run.bits else valid["loss"]
-                mode = "lines+markers" if len(runs) == 1 else "lines"
-                traces.append(line(name, valid[x], y, width=3, mode=mode, **look))
-            if train and not bits and (len(runs) == 1 or not valid):
-                thin = {"width": 1.3, "opacity": 0.6, "showlegend": False} if valid else {"width": 3}
+                traces.append(line(name, valid[x], y, width=3, mode="lines+markers" if alone else "lines", **look))
+            if train and not bits and (alone or not valid):
                 label = say(Message("{name}, training", name=name))
-                traces.append(line(label, train[x], train["loss"], **look, **thin))
-    baselines = runs[0].baselines if len(runs) == 1 and not bits else {}
-    y_title = Message("Held-out bits per character") if bits else Message("Loss (nats per token)")
+                weight: Figure = {"width": _THIN, "opacity": 0.7} if valid else {"width": 3}
+                traces.append(line(label, train[x], train["loss"], **look, **weight))
+    baselines = runs[0].baselines if alone and not bits else {}
     layout = {
         "xaxis": {"rangemode": "nonnegative"} if traces else {"range": [0, 1], "showticklabels": False},
         "yaxis": _span(traces, baselines),
         "shapes": list(map(_level, baselines.items(), ("end", "start"))),  # labelled clear of the curves
         "showlegend": True,
     }
-    if any("opacity" in trace for trace in traces):
-        keys = ((Message("held-out"), 3), (Message("training"), 1.3))
-        traces += [line(say(label), [None], [None], GREY, width=width) for label, width in keys]
-    return figure(traces, say(_AXES[x]), say(y_title), "".join(run.name for run in runs), **layout)
+    y_title = Message("Held-out bits per character") if bits else Message("Loss (nats per token)")
+    revision = "".join(run.name for run in runs)
+    return figure(traces + _legend(runs, say), say(_AXES[x]), say(y_title), revision, **layout)
+
+
+def _legend(runs: Sequence[Curves], say: Callable[[Message], str]) -> list[Figure]:
+    """Lines with no points, which say what the colours mean, and then the dashes or the weights."""
+    cells = dict.fromkeys(cell for run in runs for cell in run.histories)
+    keys = [line(cell.upper(), [None], [None], colour_of(cell), width=3, legendgroup=cell) for cell in cells]
+    if len(runs) > 1:
+        keys += [line(run.name, [None], [None], GREY, dash) for run, dash in zip(runs, itertools.cycle(DASHES))]
+    elif any("valid" in history for run in runs for history in run.histories.values()):
+        weights = ((Message("held-out"), 3), (Message("training"), _THIN))
+        keys += [line(say(label), [None], [None], GREY, width=width) for label, width in weights]
+    return [key | {"uid": f"key{number}"} for number, key in enumerate(keys)]
 
 
 def _span(traces: list[Figure], baselines: Mapping[str, float]) -> Figure:

@@ -70,7 +70,7 @@ def test_a_plot_follows_a_switch_to_dark(visit):
     page.evaluate("textgen.tabs.train.set({run: 'shakespeare'})")
     tab(page, "Train")
     points(page)
-    ink = "document.querySelector('.track .plot')._fullLayout.font.color.match(/\\d+/g).map(Number)"
+    ink = "getComputedStyle(document.querySelector('.track .ytick text')).fill.match(/\\d+/g).map(Number)"
     assert max(page.evaluate(ink)[:3]) < 100
     page.emulate_media(color_scheme="dark")
     page.wait_for_function(f"Math.min(...{ink}.slice(0, 3)) > 200")

@@ -94,7 +94,7 @@ def test_what_follows_from_a_result_uses_what_made_it(visit):
     before = texts(page)
     box(page, "copies").check()
     assert texts(page) == before
-    written = card(page, "lstm").locator(".document").text_content()
+    written = card(page, "lstm").locator(".document").text_content().rstrip("\n")
     press(card(page, "lstm"), "Add to report")
     [entry] = page.evaluate("textgen.report.entries()")
     assert entry["title"] == "Shakespeare / LSTM" and ["Seed", "0"] in entry["settings"]

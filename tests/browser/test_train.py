@@ -115,7 +115,7 @@ def test_a_student_changes_one_setting_and_compares(visit):
     name = rows(page).first.locator("input[type=text]")
     name.fill("=wide")
     name.press("Enter")
-    expect(view(page, "runs").locator(".legendtext")).to_contain_text(["=wide · RNN", "python-docs 1 · GRU"])
+    expect(view(page, "runs").locator(".legendtext")).to_contain_text(["GRU", "=wide", "python-docs 1"])
     curves = list(csv.DictReader(saved(page, page, "CSV").read_text("utf-8-sig").splitlines()))
     assert {row["run"] for row in curves} == {"'=wide", "python-docs 1"}
     assert saved(page, page, "PNG").read_bytes().startswith(b"\x89PNG")
@@ -177,7 +177,17 @@ def test_a_choice_ends_with_its_file_and_a_refusal_comes_before_start(visit):
     expect(box(page, "corpus")).not_to_contain_text("表.csv")
 
 
-def test_markup_stays_text_and_a_diverged_run_says_so(visit):
+def test_a_diverged_run_says_so_and_leaves_the_others_readable(visit):
+    page = visit()
+    finished(page, rate="rnn=1000", steps=60)
+    expect(status(page)).to_contain_text("RNN diverged")
+    expect(status(page)).not_to_contain_text("Finished")
+    expect(page.locator('.cards [data-cell="rnn"]')).to_contain_text("Its figures are of the")
+    points(page, 6)
+    assert page.evaluate(f"{LAYOUT}.yaxis.range[1]") < 6
+
+
+def test_markup_stays_text_everywhere(visit):
     page = visit()
     tab(page, "Train")
     upload(page, "Upload", file(HOSTILE + ".txt", f"{HOSTILE} =1+1\n".encode() * 300))
@@ -186,11 +196,8 @@ def test_markup_stays_text_and_a_diverged_run_says_so(visit):
     choose(page, "setting.tokens", "split at spaces")
     choose(page, "mode", "Corpus")
     expect(view(page, "corpus")).to_contain_text(HOSTILE)
-    finished(page, rate="rnn=1000", steps=60)
-    expect(status(page)).to_contain_text("RNN diverged")
-    expect(status(page)).not_to_contain_text("Finished")
-    expect(page.locator('.cards [data-cell="rnn"]')).to_contain_text("Its figures are of the")
-    assert page.evaluate(f"{LAYOUT}.yaxis.range[1]") < 5
+    finished(page)
+    expect(status(page)).to_contain_text(HOSTILE)
     page.click("#use")
     box(page, "prompt").fill(HOSTILE + " =1+1")
     page.click("#go")

@@ -96,7 +96,8 @@ def _card(view: CellView, t: Words) -> Html:
     if loss is not None:
         label = explained("held-out", t("held-out perplexity"), t)
         figure = [tag("small", label, " "), tag("b", "≈ " * (not exact) + number(perplexity_of(loss)))]
-    body: object = history["samples"]["text"][-1] if history.get("samples", {}).get("text") else ""
+    sample = history["samples"]["text"][-1] if "samples" in history else ""
+    body: object = "\n".join(line for line in sample.splitlines() if line.strip())  # the card is short
     if result["diverged"]:
         step = history.get("diverged", {}).get("step", [result["steps"]])[0]
         kept = (
@@ -105,7 +106,7 @@ def _card(view: CellView, t: Words) -> Html:
             else t("Its figures are of the untrained weights.")
         )
         body = problem(t(why_diverged(result["diverged"], step)) + " " + kept)
-    size = tag("small", explained("parameters", amount(view.sizes.total), t))
+    size = tag("small", explained("parameters", t("{total} parameters", total=amount(view.sizes.total)), t))
     head = tag("header", tag("span", cell_name(view.cell), " ", size), tag("span", *figure))
     return tag("article.card", head, tag("div.text", body), style=tint(view.cell), data_cell=view.cell)
 

@@ -97,7 +97,13 @@ def _figures(
     yield amount(max((each.result["tokens_seen"] for each in row.cells.values()), default=0))
     used = train_form.merged({cell: each.settings for cell, each in row.cells.items()})
     for name in differing:
-        yield "—" if used.get(name) is None else train_form.in_words(name, used[name], t)
+        yield "—" if used.get(name) is None else _briefly(name, used[name], t)
+
+
+def _briefly(name: str, value: object, t: Words) -> str:
+    """Values by cell stand in the cells' order."""
+    values = value.values() if isinstance(value, dict) else [value]
+    return " / ".join(train_form.in_words(name, each, t) for each in values)
 
 
 def _buttons(row: RunRow, t: Words, is_host: bool) -> Html:

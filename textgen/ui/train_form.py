@@ -165,7 +165,7 @@ def outlook(request: RunRequest, found: Preview, t: Words) -> Html:
     if found.to_download:
         remarks.append(t("The corpus will be downloaded first."))
     if found.seconds:
-        remarks.append(t("The run would take about {time}.", time=duration(found.seconds, t)))
+        remarks.append(t("A new run would take about {time}.", time=duration(found.seconds, t)))
     if found.turn:
         remarks.append(
             t("A visitor's run stops after {time}, and can be resumed.", time=duration(found.turn, t))

@@ -61,7 +61,7 @@ def view(*reads: str, when: When = "chosen", live: bool = False) -> Callable[[Me
     """Mark a method that draws the slot of its name. It returns or yields `Html` or an `Effect`.
 
     It runs while its slot is in sight: at each keystroke (`typing`), once a choice is made (`chosen`),
-    or only when a button asks (`asked`). A `live` view also runs each time that its tab is opened.
+    or only when a button asks (`asked`). A `live` view also runs each time that it comes into sight.
     Reading `rate` reads its family too: `rate.0`, `rate.1` and so on.
     """
     return _marking(Wiring(reads, when, live))

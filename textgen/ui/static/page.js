@@ -86,7 +86,7 @@ textgen.opened = (name) => {
   if (name === textgen.current || !document.body.dataset.ready) return;
   textgen.current = name;
   textgen.store("sessionStorage", "tab", name);
-  textgen.tabs[name].opened();
+  for (const tab of Object.values(textgen.tabs)) tab.update();
   dispatchEvent(new CustomEvent("textgen-opened", { detail: name }));
 };
 

@@ -63,7 +63,7 @@ customElements.define("text-plot", class extends HTMLElement {
     const { offsetWidth: width, offsetHeight: height } = this;
     if (!width) return;
     const { data, layout } = textgen.styled(this.figure, {
-      ink: getComputedStyle(this).color,
+      ink: getComputedStyle(this).getPropertyValue("--ink"), // `color` may still be fading
       dark: document.body.classList.contains("dark"),
       touch: matchMedia("(pointer: coarse)").matches,
       width,

@@ -183,19 +183,17 @@ textgen.Tab = class {
     return JSON.stringify({ ...this.pick(view.reads), ...JSON.parse(view.slot.dataset.given) });
   }
 
-  opened() {
-    for (const view of this.allViews()) view.due ||= view.live;
-    this.update();
-  }
-
   // Dim each view that no longer answers the fields, and ask for those that are due and in sight.
   update() {
     this.fill();
     for (const view of this.allViews()) {
       view.slot.classList.toggle("stale", view.drawn !== undefined && view.drawn !== this.key(view));
-      const inSight = textgen.current === this.name && view.slot.offsetParent && !view.slot.closest("details:not([open])");
+      const onOpenTab = textgen.current === this.name && !document.hidden;
+      const inSight = onOpenTab && !!view.slot.offsetParent && !view.slot.closest("details:not([open])");
+      view.due ||= view.live && inSight && !view.inSight;
+      view.inSight = inSight;
       // While keys are typed, one request is out at a time.
-      if (view.due && inSight && !document.hidden && !(view.when === "typing" && view.stop)) this.ask(view);
+      if (view.due && inSight && !(view.when === "typing" && view.stop)) this.ask(view);
     }
   }
 
