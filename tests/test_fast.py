@@ -118,7 +118,7 @@ def test_the_steps_are_exact_or_within_a_thousandth_of_a_nat(shipped, name, cell
     model = shipped(name)[CELLS.index(cell)]
     steps, ids = Steps(model.network), textgen.generate(model, length=400, seed=9, top_p=0.99)[0].ids
     assert steps.exact.batches and steps.fast.rounded.batches
-    assert steps.for_sampling(Sampling(1.2 if cell == "rnn" else 0.8)) is steps.fast.rounded
+    assert steps.for_sampling(Sampling()) is steps.fast.rounded
     for settings in (Sampling(temperature=0), Sampling(top_k=5), Sampling(top_p=0.9)):
         assert steps.for_sampling(settings) is steps.exact
 

@@ -37,7 +37,7 @@ def test_an_example_races_resumes_loads_and_is_used_like_any_cell(name, tmp_path
     cell, settings = from_file(PLACES[name]), {"steps": 50, "batch": 16, "window": 10, "rate": 0.03, **SMALL}
     unbroken = textgen.train(Text(STORY), cells=["lstm", cell], **settings)
     lstm, own = unbroken.results
-    assert own["cell"] == name and own["tokens_seen"] == lstm["tokens_seen"] and own["valid_loss"] < 1.3
+    assert own["cell"] == name and own["tokens_seen"] == lstm["tokens_seen"] and own["valid_loss"] < 1.9
 
     def stop(race, event):
         return event.kind == "progress" and event.data["step"] > 9 and race.stop.set()

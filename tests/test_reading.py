@@ -228,4 +228,4 @@ def test_the_named_corpora_have_their_published_splits(data):
     assert load_corpus("ptb").summary()["splits"] == {"train": 929_589, "valid": 73_760, "test": 82_430}
     assert len(load_corpus("shakespeare").held_out["valid"]) == 111_540
     model = random_model(kind="whitespace", documents=True, scale=1)
-    assert perplexity(model, file=data / "ptb/ptb.test.txt")[0].tokens == 82_430
+    assert perplexity(model, file=data / "ptb/ptb.test.txt")[0].tokens == 82_429  # but the last end marker

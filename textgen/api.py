@@ -69,13 +69,8 @@ def train(
 
     `watch` sees each event, and may end the run with `race.stop.set()`.
     """
-    listed = (
-        []
-        if cells is None or isinstance(cells, str)
-        else cells
-        if isinstance(cells, list | tuple)
-        else [cells]
-    )
+    listed: Any = [] if cells is None or isinstance(cells, str) else cells
+    listed = listed if isinstance(listed, list | tuple) else [listed]
     own: list[Any] = [cell for cell in listed if not isinstance(cell, str)]
     for cell in own:
         if cell not in BUILT_IN.values():

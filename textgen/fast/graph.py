@@ -12,6 +12,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from textgen.models.cells import GRU, LSTM
 from textgen.models.network import Network
 from textgen.models.state import parts_of
 
@@ -30,7 +31,10 @@ def step_graph(network: Network, rounded: bool = False) -> ModelProto:
     """Inputs: `ids` [batch], `state0`, `state1`... Outputs: `logits`, `next_state0`, `next_state1`..."""
     ids, state = torch.tensor([[3, 4]]), network.zero_state(2)
     inputs = {"ids": ids} | {f"state{i}": part for i, part in enumerate(parts_of(state))}
-    with torch.no_grad(), _Recorder(inputs, rounded) as recorder:
+    # A gate damps the errors of rounding. In another cell they can grow from step to step.
+    parts = [network.output, *([network.recurrent] if network.cell in (LSTM, GRU) else [])] if rounded else []
+    large = {id(w) for part in parts for w in part.parameters() if w.numel() > WORTH_ROUNDING}
+    with torch.no_grad(), _Recorder(inputs, large) as recorder:
         logits, after = network(ids, state)
     outputs = {"logits": logits} | {f"next_state{i}": part for i, part in enumerate(parts_of(after))}
     recorder.nodes += [
@@ -49,9 +53,9 @@ def step_graph(network: Network, rounded: bool = False) -> ModelProto:
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, inputs: dict[str, Tensor], rounded: bool) -> None:
+    def __init__(self, inputs: dict[str, Tensor], rounded: set[int]) -> None:
         super().__init__()
-        self.rounded = rounded
+        self.rounded = rounded  # the ids of the weights to store in 8 bits
         self.wires = {id(tensor): (name, tensor) for name, tensor in inputs.items()}  # keeps them alive
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
@@ -93,7 +97,7 @@ class _Recorder(TorchFunctionMode):
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> list[str]:
         rows, columns = weight.shape
         bias = torch.zeros(rows) if bias is None else bias
-        if not self.rounded or weight.numel() < WORTH_ROUNDING:
+        if id(weight) not in self.rounded:
             return self.node("Gemm", [x, weight, bias], transB=1)
         # ONNX Runtime rounds each row of x by itself, so a row's result does not depend on the others.
         blocks = np.pad(weight.detach().numpy(), [(0, 0), (0, -columns % BLOCK)]).reshape(rows, -1, BLOCK)

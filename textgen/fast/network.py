@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from textgen.fast import trial
 from textgen.fast.arithmetic import linear
@@ -33,7 +33,7 @@ class FastNetwork:
         self, ids: Tensor, state: State | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, State]:
         """What the output layer reads: [time, batch, width]."""
-        network, dtype = self.network, self.dtype
+        network, projection, dtype = self.network, self.network.projection, self.dtype
         x, state = network.embed(ids), state or network.zero_state(ids.shape[1])
         dropped = dropout.weights(network.recurrent)
         if self.fused:
@@ -45,7 +45,7 @@ class FastNetwork:
         else:
             x, state = torch.func.functional_call(network.recurrent, dropped, (x, state, dropout))
         x = dropout(x.to(dtype))
-        return F.linear(x, network.projection.weight.to(dtype)) if network.shape.tie else x, state
+        return F.linear(x, projection.weight.to(dtype)) if isinstance(projection, nn.Linear) else x, state
 
     def logits_at(self, ids: Tensor, wanted: Tensor) -> Iterator[Tensor]:
         """The logits at the `wanted` places of ids, [time, batch], a few rows at a time."""

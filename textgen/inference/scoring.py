@@ -150,7 +150,8 @@ def score_each(
     """Score each text as if it were typed alone. Texts of about one length go as one batch."""
     encoded = [_encode(model, as_scored(model, text)) for text in texts]
     waiting = sorted(range(len(texts)), key=lambda i: len(encoded[i].ids))
-    fast, scores = fast_network(model.network, plain), {}
+    fast = fast_network(model.network, plain)
+    scores: dict[int, Score] = {}
     while waiting:
         longest = len(encoded[waiting[-1]].ids)
         batch = [waiting.pop() for _ in range(min(len(waiting), max(1, BATCH_TOKENS // longest)))]
@@ -175,12 +176,11 @@ def ends_at_line_breaks(model: Model) -> bool:
 
 
 def as_scored(model: Model, text: str) -> str:
-    """Typed text or a file's, with end markers where the model expects them. The last row has none."""
+    """Typed text or a file's, with end markers between its documents, but none after the last."""
     if not model.tokenizer.documents:
         return text.removesuffix(END).replace(END, "\n")
     if END not in text and ends_at_line_breaks(model):
-        lines = read_text(text, lines=True).text
-        return lines if text.rstrip(" \t").endswith("\n") else lines.removesuffix(END)
+        text = read_text(text, lines=True).text
     return text.removesuffix(END).strip()
 
 

@@ -1,6 +1,5 @@
 """How large a network is, worked out without building it."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -39,7 +38,6 @@ def sizes_of(cell: type[nn.Module], vocabulary: int, shape: Shape) -> Sizes:
     return Sizes(recurrent, sum(map(math.prod, shapes.values())), in_matrices - looked_up)
 
 
-@functools.lru_cache(256)
 def _cell_shapes(cell: type[nn.Module], inputs: int, hidden: int) -> Shapes:
     # A large built-in cell is not built just to be measured, and then perhaps refused.
     if cell in BUILT_IN.values() and (inputs > 3 or hidden > 2):

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakKeyDictionary
 
@@ -46,7 +46,7 @@ class Crowd:
         """Read a prompt, on the caller's thread."""
         return generation.start(model, prompt, settings, self.steps(model))
 
-    async def follow(self, texts: Sequence[Generation]) -> AsyncIterator[None]:
+    async def follow(self, texts: Sequence[Generation]) -> AsyncGenerator[None, None]:
         """Have the texts written. Yields as they grow, and last when they are all done."""
         with self._lock:
             for text in texts:

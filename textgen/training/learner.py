@@ -55,9 +55,8 @@ class Learner:
         self.dropout = Dropout(settings.dropout, settings.weight_drop, self.generator)
         self.state, self.best, self.standing = network.zero_state(1), self.weights(), Standing()
 
-        self.fast, adam = None, adam_update
-        if trial.allowed(plain=course.plain):
-            adam = fastest_adam(adam_update, self.device)
+        adam = fastest_adam(adam_update, self.device) if trial.allowed(plain=course.plain) else adam_update
+        self.fast = None
         if trial.allowed(network, course.plain):
             dtype = fastest_dtype(self.device) if course.precision == "auto" else torch.float32
             self.fast = fast_loss(network, next_token_loss, dtype)
