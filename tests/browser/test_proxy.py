@@ -85,7 +85,7 @@ def test_the_whole_page_works_under_a_prefix(browser, proxy, prefix):
         points(page)
         expect(page.locator("#train")).to_contain_text("Finished")
         unfold(page, "Details")
-        assert "gru.safetensors" in zipfile.ZipFile(saved(page, page, "run.zip")).namelist()
+        assert "gru.safetensors" in zipfile.ZipFile(saved(page, page, "The whole run")).namelist()
 
         tab(page, "Perplexity")
         assert saved(page, settled(page), "CSV").read_text("utf-8-sig").startswith("model,position")

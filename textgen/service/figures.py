@@ -1,6 +1,5 @@
 """A run's settings and figures: what its line in the table says, and the command that repeats it."""
 
-import contextlib
 import hashlib
 import shlex
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,8 @@ from textgen.data.tokenizer import END, Tokenizer
 from textgen.data.vocabulary import Vocabulary
 from textgen.models.checkpoint import Model
 from textgen.models.sizes import Sizes
-from textgen.service.records import BitsPerChar, CellFigures
+from textgen.plots import BitsPerChar
+from textgen.service.records import CellFigures
 from textgen.service.shelf import Item
 from textgen.settings import TRAINING_FIELDS, Choices, as_flags
 from textgen.training.records import CellView, view_of
@@ -41,12 +41,7 @@ class Figures:
 
 def about_text(tokenizer: Tokenizer, vocabulary: Vocabulary, provenance: Mapping[str, Any]) -> Figures:
     """Perplexities compare over one held-out text, cut into the same tokens. The record is not trusted."""
-    bits = None
-    with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
-        counts = [int(provenance["valid_text"][name]) for name in ("tokens", "characters", "unknown_bytes")]
-        bits = (
-            BitsPerChar(*counts) if min(counts[:2]) > 0 and 0 <= min(counts) <= max(counts) < 1e12 else None
-        )
+    bits = BitsPerChar.recorded_in(provenance)
     text = repr((tokenizer, bits or provenance.get("fingerprint"))) + END.join(vocabulary.tokens)
     return Figures({}, hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16], bits)
 

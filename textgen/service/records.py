@@ -1,11 +1,12 @@
 """What the page and the service say to each other. All of it is plain data."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from textgen.data.corpus import Summary
 from textgen.messages import Message
 from textgen.models.sizes import Sizes
+from textgen.plots import BitsPerChar
 from textgen.settings import Choices, Reading
 from textgen.training.plan import Plan
 from textgen.training.records import CellView, Result
@@ -40,7 +41,7 @@ class RunRequest:
 class Preview:
     """What Start would do. If it would be refused, the fields are filled as far as they got."""
 
-    summary: dict[str, Any] | None = None  # `Corpus.summary`
+    summary: Summary | None = None
     reading: Reading | None = None
     plan: Plan | None = None
     notes: list[Message] = field(default_factory=list)
@@ -50,18 +51,6 @@ class Preview:
     turn: float | None = None  # set if the visitor's turn would end first
     wait: float = 0.0  # in the queue
     to_download: bool = False
-
-
-@dataclass(frozen=True)
-class BitsPerChar:
-    """Turns a loss on one validation text into a figure that compares across vocabularies."""
-
-    tokens: int
-    characters: int
-    unknown_bytes: int  # each costs eight bits to spell
-
-    def of(self, loss: float) -> float:
-        return (loss * self.tokens / math.log(2) + 8 * self.unknown_bytes) / self.characters
 
 
 @dataclass(frozen=True)

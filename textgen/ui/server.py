@@ -157,6 +157,7 @@ def _environment(uploads: Path) -> Iterator[None]:
     """What Gradio takes from the environment alone. It checks on itself over loopback, with no proxy."""
     direct = os.environ.get("NO_PROXY", os.environ.get("no_proxy", "")) + ",localhost,127.0.0.1"
     wanted = {"GRADIO_TEMP_DIR": str(uploads), "GRADIO_ANALYTICS_ENABLED": "False"}
+    wanted["GRADIO_ANALYTICS_CACHE_FREQUENCY"] = str(10**12)  # or it tabulates all past requests at each one
     wanted |= {"NO_PROXY": direct, "no_proxy": direct}
     before = {name: os.environ[name] for name in wanted if name in os.environ}
     os.environ.update(wanted)
