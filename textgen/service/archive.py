@@ -117,9 +117,7 @@ def _unpacked(files: Sequence[tuple[str, Path]], scratch: Path) -> list[tuple[st
             continue
         try:
             with zipfile.ZipFile(path) as archive:
-                members = [
-                    m for m in archive.infolist() if not re.search(r"(^|/)(\.[^/]*)?$", m.filename)
-                ]
+                members = [m for m in archive.infolist() if not re.search(r"(^|/)(\.[^/]*)?$", m.filename)]
                 size += sum(member.file_size for member in members)
                 limits.check(Message("The models' size in MB"), size / 10**6, limits.IMPORT_MB)
                 limits.check(Message("The number of files"), len(found) + len(members), MOST_FILES)

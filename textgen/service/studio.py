@@ -232,7 +232,9 @@ class Studio(Workshop):
 
 def _check_scored(characters: int, models: Sequence[Model]) -> None:
     """The limit is for a set of three. More models may score less."""
-    limits.check(Message("The text's length"), characters, 3 * limits.SCORED_CHARACTERS // max(3, len(models)))
+    limits.check(
+        Message("The text's length"), characters, 3 * limits.SCORED_CHARACTERS // max(3, len(models))
+    )
 
 
 def _parts(models: Sequence[Model], tick: Tick) -> Iterator[tuple[Model, Tick]]:
