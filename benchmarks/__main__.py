@@ -9,7 +9,7 @@ import sys
 GROUPS = {
     "training": ["t1", "t2", "t3", "t4", "t5", "t6"],
     "using": ["t7", "t8", "reading", "features"],
-    "serving": ["t9", "t10", "load", "soak"],
+    "serving": ["t9", "t10", "t11", "load", "soak"],
 }
 MODULES = {name: module for module, names in GROUPS.items() for name in names}
 AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}

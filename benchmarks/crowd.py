@@ -1,4 +1,4 @@
-"""A crowd of simulated browsers, speaking Gradio's protocol to a server on loopback."""
+"""A crowd of simulated browsers, speaking the page's protocol to a server on loopback."""
 
 import asyncio
 import json
@@ -10,59 +10,108 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 
-async def call(client, event, data):
-    """One event as a browser sends it. Returns the times of its first and last data, and the last."""
-    session, started, first = secrets.token_hex(6), time.perf_counter(), None
-    (
-        await client.post(
-            "gradio_api/queue/join", json={"data": data, "fn_index": event["id"], "session_hash": session}
+class Browser:
+    """One visitor. Its methods return the times of the first and the last data, and the last data."""
+
+    def __init__(self, client, config):
+        self.client, self.session = client, secrets.token_hex(6)
+        self.events = {each["api_name"]: each["id"] for each in config["dependencies"]}
+        self.frame = next(c["id"] for c in config["components"] if c["props"].get("elem_id") == "frame")
+
+    async def admitted(self):
+        [self.token] = (await self.event("admit", ["", ""]))[2]
+        return self
+
+    async def event(self, name, data):
+        """An event in Gradio's queue."""
+        session, started, first = secrets.token_hex(6), time.perf_counter(), None
+        joining = {"data": data, "fn_index": self.events[name], "session_hash": session}
+        (await self.client.post("gradio_api/queue/join", json=joining)).raise_for_status()
+        async with self.client.stream("GET", f"gradio_api/queue/data?session_hash={session}") as response:
+            async for row in response.aiter_lines():
+                message = json.loads(row[5:]) if row.startswith("data:") else {}
+                if message.get("msg") in ("process_generating", "process_completed"):
+                    assert message["success"], message
+                    first = first or time.perf_counter() - started
+                    if message["msg"] == "process_completed":
+                        return first, time.perf_counter() - started, message["output"]["data"]
+        raise ConnectionError("the stream ended early")
+
+    async def ask(self, tab, method, values):
+        """A view or an action of a tab."""
+        started, first, replies = time.perf_counter(), None, {}
+        name, data = (
+            "start",
+            {"token": self.token, "language": "en", "tab": tab, "method": method, "values": values},
         )
-    ).raise_for_status()
-    async with client.stream("GET", f"gradio_api/queue/data?session_hash={session}") as response:
-        async for row in response.aiter_lines():
-            message = json.loads(row[5:]) if row.startswith("data:") else {}
-            if message.get("msg") in ("process_generating", "process_completed"):
-                assert message["success"], message
+        while data:
+            body = {"data": data, "fn_name": name, "component_id": self.frame, "session_hash": self.session}
+            reply = (await self.client.post("gradio_api/component_server/", json=body)).json()
+            assert "problem" not in reply, reply
+            if "html" in reply:
                 first = first or time.perf_counter() - started
-                if message["msg"] == "process_completed":
-                    return first, time.perf_counter() - started, message["output"]["data"]
-    raise ConnectionError("the stream ended early")
+            name, data = "collect", reply.get("more")
+            replies |= reply
+        return first, time.perf_counter() - started, replies
+
+    async def generate(self, through, seed):
+        if through == "/generate":
+            return await self.event("generate", ["ag-news", "Oil prices", 0.8, 100, seed])
+        values = {"prompt": "Oil prices", "sampling.length": "100", "draw": 3 * seed}
+        first, last, reply = await self.ask("generate", "texts", values)
+        return first, last, re.findall(r'class="written">(.*?)</span>', reply["html"], re.DOTALL)
+
+    async def watch(self, run):
+        """Follow a run on the Train tab until it ends."""
+        while (reply := (await self.ask("train", "race", {"run": run}))[2])["again"]:
+            await asyncio.sleep(reply["again"])
+        return reply["html"]
+
+    async def train(self, seconds):
+        reply = (
+            await self.ask("train", "start", {"corpus": "python-docs", "setting.seconds": str(seconds)})
+        )[2]
+        assert "Finished" in await self.watch(reply["set"]["run"])
 
 
-async def _crowd(server, visitors, through="page", together=True, watched=None):
-    limits = httpx.Limits(max_connections=None)
-    async with httpx.AsyncClient(base_url=server.url, timeout=60, limits=limits) as client:
-        config = (await client.get("config")).json()
-        events = {each["api_name"]: each for each in config["dependencies"]}
-        props = {each["id"]: each["props"] for each in config["components"]}
-        token = (await call(client, events["admit"], ["", ""]))[2][0]
+def _among(server, visitors, work):
+    async def run():
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+        async with httpx.AsyncClient(base_url=server.url, timeout=120, limits=limits) as client:
+            config = (await client.get("config")).json()
+            return await work(
+                await asyncio.gather(*(Browser(client, config).admitted() for _ in range(visitors)))
+            )
 
-        async def ask(seed):
-            if through == "/generate":
-                return await call(client, events["generate"], ["ag-news", "Oil prices", 0.8, 100, seed])
-            fields = [props[each] for each in events["page_generate"]["inputs"][1:]]
-            form = [seed if field.get("elem_id") == "seed" else field.get("value") for field in fields]
-            first, last, cards = await call(client, events["page_generate"], [token, *form])
-            texts = [re.search(r'"continuation">(.+?)</span>', card, re.DOTALL)[1] for card in cards[:3]]
-            return first, last, texts
+    with ThreadPoolExecutor(1) as pool:  # Playwright's own event loop has this thread
+        return pool.submit(asyncio.run, run()).result()
 
-        viewers = [
-            asyncio.create_task(call(client, events["page_watch"], [token, watched, f"tab{tab}:0"]))
-            for tab in range(40 if watched else 0)
-        ]
+
+def crowd(server, visitors, through="page", together=True, watched=None):
+    """So many visitors ask for 100 tokens from three models, `through` the page or /generate.
+
+    They do so `together` or in turn, beside forty viewers of a `watched` run.
+    """
+
+    async def work(browsers):
+        viewers = [asyncio.create_task(each.watch(watched)) for each in browsers[visitors:]]
         await asyncio.sleep(2 if watched else 0)
-        asks = map(ask, range(visitors))
+        asks = (each.generate(through, seed) for seed, each in enumerate(browsers[:visitors]))
         answers = await asyncio.gather(*asks) if together else [await each for each in asks]
         assert not any(viewer.done() for viewer in viewers)
         for viewer in viewers:
             viewer.cancel()
         return answers
 
+    return _among(server, visitors + 40 * bool(watched), work)
 
-def crowd(server, visitors, **how):
-    """So many visitors ask for 100 tokens from three models, `through` the page's event or /generate.
 
-    They do so `together` or in turn, beside forty viewers of a `watched` run.
-    """
-    with ThreadPoolExecutor(1) as pool:  # Playwright's own event loop has this thread
-        return pool.submit(asyncio.run, _crowd(server, visitors, **how)).result()
+def starts(server, visitors, seconds):
+    """So many visitors press Start on the same request. Returns the time until all have seen it finish."""
+
+    async def work(browsers):
+        started = time.perf_counter()
+        await asyncio.gather(*(each.train(seconds) for each in browsers))
+        return time.perf_counter() - started
+
+    return _among(server, visitors, work)

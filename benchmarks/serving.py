@@ -1,20 +1,25 @@
-"""T9 and T10, a class of forty, and memory over time: all against a server on loopback."""
+"""T9 to T11, a class of forty, and memory over time: all against a server on loopback."""
 
 import contextlib
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.crowd import crowd
+from benchmarks.crowd import crowd, starts
+from benchmarks.plain import decode_plainly
 from benchmarks.report import best_time, line, timed
 from tests.browser import driver
 from tests.server import Server
 from textgen.data.named import built_in_text
+from textgen.models.cells import BUILT_IN
+from textgen.models.network import Network
+from textgen.settings import Shape
 
 EMPTY_APP = """
 import signal, sys, time, gradio as gr
@@ -64,13 +69,11 @@ def click_until(page, button, text):
 def start_race(page, seconds, text=None):
     driver.tab(page, "Train")
     if text:
-        driver.upload(
-            page, "upload", {"name": "corpus.txt", "mimeType": "text/plain", "buffer": text.encode()}
-        )
-        expect(page.locator("#train-message")).to_contain_text("Read as")
-    driver.box(page, "seconds").fill(str(seconds))
+        driver.upload(page, "Upload", driver.file("corpus.txt", text.encode()))
+        expect(driver.view(page, "outlook")).to_contain_text("Read as", timeout=40_000)
+    driver.enter(page, "setting.seconds", seconds)
     page.wait_for_timeout(1000)
-    return timed(lambda: (page.click("#start"), driver.points(page, 3)))
+    return timed(lambda: (page.click("#start"), page.wait_for_selector("#stop"), driver.points(page, 3)))
 
 
 def t9(_):
@@ -82,7 +85,7 @@ def t9(_):
             with Server(home) as server:
                 crowd(server, 1, through="/generate")
                 answering = time.perf_counter() - started
-                driver.open_page(browser, server.url).close()
+                driver.settled(driver.open_page(browser, server.url)).close()
                 launches.append((time.perf_counter() - started, answering))
     drawn, answering = min(launches)
     measured = (
@@ -102,13 +105,15 @@ def t10(_):
             page.close()
         with Server(home) as server:
             page = driver.open_page(browser, server.url)
-            first_text = clicks(page, "#generate", "#text-lstm .continuation")
+            first_text = clicks(
+                page, "#go", '#generate [data-cell="lstm"] .text', lambda _: driver.settled(page)
+            )
             driver.tab(page, "Perplexity")
-            text = driver.box(page, "score-text")
+            text = driver.box(page, "text")
             scores = clicks(
                 page,
                 "#score",
-                "#scores .tokens",
+                "#perplexity .tokens",
                 lambda n: text.fill(f"Shares rose {n} percent after the report."),
             )
             for work, ours in (("first generated text", first_text), ("a sentence's scores", scores)):
@@ -136,38 +141,52 @@ def t10(_):
             line("time", "Ctrl-C during a race, until exit", f"{timed(server.stop):.2f} s")
 
 
-def load(_):
+def plain_seconds():
+    """Plain decoding of 12,000 tokens, a third by each cell, worked out from a part of them."""
+    shape = Shape(embedding=176, hidden=448, tie=True)
+    networks = [Network(cell, 16_000, shape).requires_grad_(False) for cell in BUILT_IN.values()]
+    return 4_000 / 200 * sum(best_time(partial(decode_plainly, network, 200)) for network in networks)
+
+
+def t11(_):
+    plain = plain_seconds()
     with chromium() as (home, browser), Server(home) as server:
         alone = {way: crowd(server, 40, through=way, together=False) for way in ("page", "/generate")}
         firsts, lasts, _ = zip(*alone["/generate"], strict=True)
         measured = f"first text {1000 * p95(firsts):.0f} ms, all {1000 * p95(lasts):.0f} ms"
         line("time", "/generate for one visitor", measured)
 
-        def forty(work, soonest, latest):
+        def forty(work, target):
             for way, answers in alone.items():
                 firsts, lasts, texts = zip(*crowd(server, 40, through=way), strict=True)
                 first, last, same = p95(firsts), max(lasts), list(texts) == [each[2] for each in answers]
-                measured = f"first text {first:.2f} s, all done {last:.2f} s, texts as alone: {same}"
-                met = same and first <= soonest and last <= latest
-                line("load", f"{work}, {way}", measured, f"{soonest} s and {latest} s", met)
+                measured = (
+                    f"{plain / last:.1f} times sooner than plain ({last:.2f} against {plain:.1f} s); "
+                    f"first text {first:.2f} s; texts as alone: {same}"
+                )
+                met = same and last <= plain / target and first <= plain / target / 3
+                line("T11", f"{work}, {way}", measured, f"{target}, with first text in a third", met)
 
-        forty("40 visitors at once", 1, 4)
+        forty("40 visitors at once", 8)
         host = driver.open_page(browser, server.host_url)
         start_race(host, 100)
-        driver.unfold(host, "Runs:")
-        host.click("#publish")
-        host.wait_for_timeout(1000)
+        run = host.evaluate("textgen.tabs.train.value('run')")
+        driver.choose(host, "mode", "Runs")
+        driver.press(host, "Publish")
+        host.wait_for_selector("text=Withdraw")
         host.close()
-        forty("40 visitors while a job trains", 1.5, 6)
-        [run] = (server.home / "runs").iterdir()
-        [(first, *_)] = crowd(server, 1, watched=run.name)
-        line(
-            "load",
-            "a click beside 40 viewers of a published run",
-            f"first text {first:.2f} s",
-            "1.5 s",
-            first <= 1.5,
-        )
+        forty("40 visitors while a job trains", 6)
+        [(first, *_)] = crowd(server, 1, watched=run)
+        work = "a click beside 40 viewers of a published run"
+        line("load", work, f"first text {first:.2f} s", "1.5 s", first <= 1.5)
+
+
+def load(_, seconds=30):
+    """Forty presses of Start, all with the same request."""
+    with tempfile.TemporaryDirectory() as home, Server(home) as server:
+        one, forty = starts(server, 1, seconds), starts(server, 40, seconds)
+    measured = f"{forty / one:.2f} times one ({forty:.1f} against {one:.1f} s)"
+    line("load", "40 identical starts, until all have finished", measured, 2, forty <= 2 * one)
 
 
 def soak(_, minutes=10):
@@ -178,11 +197,10 @@ def soak(_, minutes=10):
         while time.monotonic() < end:
             start_race(page, 8)
             crowd(server, 10)
-            page.wait_for_selector('#status :text("Finished")')
+            page.wait_for_selector("#again")
             page.click("#use")
-            page.click("#generate")
-            page.wait_for_timeout(1000)
-            page.click("#score-gru")
+            page.click("#go")
+            driver.press(driver.settled(page), "Score this")
             page.wait_for_timeout(1000)
             tools.send("HeapProfiler.collectGarbage")
             samples.append(

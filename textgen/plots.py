@@ -119,7 +119,9 @@ def losses(
             train, valid = history.get("train"), history.get("valid")
             if valid and (run.bits or not bits):
                 y = list(map(run.bits.of, valid["loss"])) if bits and run.bits else valid["loss"]
-                traces.append(line(name, valid[x], y, width=3, mode="lines+markers" if alone else "lines", **look))
+                traces.append(
+                    line(name, valid[x], y, width=3, mode="lines+markers" if alone else "lines", **look)
+                )
             if train and not bits and (alone or not valid):
                 label = say(Message("{name}, training", name=name))
                 weight: Figure = {"width": _THIN, "opacity": 0.7} if valid else {"width": 3}
@@ -141,7 +143,9 @@ def _legend(runs: Sequence[Curves], say: Callable[[Message], str]) -> list[Figur
     cells = dict.fromkeys(cell for run in runs for cell in run.histories)
     keys = [line(cell.upper(), [None], [None], colour_of(cell), width=3, legendgroup=cell) for cell in cells]
     if len(runs) > 1:
-        keys += [line(run.name, [None], [None], GREY, dash) for run, dash in zip(runs, itertools.cycle(DASHES))]
+        keys += [
+            line(run.name, [None], [None], GREY, dash) for run, dash in zip(runs, itertools.cycle(DASHES))
+        ]
     elif any("valid" in history for run in runs for history in run.histories.values()):
         weights = ((Message("held-out"), 3), (Message("training"), _THIN))
         keys += [line(say(label), [None], [None], GREY, width=width) for label, width in weights]

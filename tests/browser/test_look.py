@@ -18,7 +18,9 @@ CUT_OFF = f"""{WRITTEN}.filter((each) => {{
         if (getComputedStyle(up).overflowX === 'auto') return false;
     return each.getBoundingClientRect().right > innerWidth + 1;
 }})"""
-LOST_RULES = "[...document.querySelectorAll('style')].flatMap((s) => s.textContent.match(/[a-z-]+: ;/g) ?? [])"
+LOST_RULES = (
+    "[...document.querySelectorAll('style')].flatMap((s) => s.textContent.match(/[a-z-]+: ;/g) ?? [])"
+)
 
 
 def found(page, elements):

@@ -177,6 +177,23 @@ def test_a_choice_ends_with_its_file_and_a_refusal_comes_before_start(visit):
     expect(box(page, "corpus")).not_to_contain_text("表.csv")
 
 
+def test_the_test_text_is_scored_on_request(visit):
+    page = visit()
+    tab(page, "Train")
+    upload(page, "Upload", file("later.txt", STORY[:500].encode()))
+    expect(box(page, "corpus").locator(":checked")).to_have_text("later.txt")
+    choose(page, "corpus", "python-docs")
+    choose(page, "mode", "Corpus")
+    unfold(page, "How the text is read")
+    choose(page, "test", "later.txt")
+    finished(page)
+    unfold(page, "Details")
+    figure = view(page, "details").locator("tbody td:nth-child(6)").first
+    expect(figure).to_have_text("—")
+    page.click("#score-test")
+    expect(figure).to_have_text(re.compile(r"\d"))
+
+
 def test_a_diverged_run_says_so_and_leaves_the_others_readable(visit):
     page = visit()
     finished(page, rate="rnn=1000", steps=60)

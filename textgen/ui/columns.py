@@ -81,4 +81,6 @@ def entry(column: Column, prompt: str, body: Html, t: Words) -> Entry:
     if column.settings.acrostic:
         settings.append((t("Acrostic"), column.settings.acrostic))
     title = f"{column.source} / {column.model.cell.upper()}"
-    return Entry(kind="text", title=title, html=body, settings=settings)
+    return Entry(
+        kind="text", title=title, html=tag("div", body, style=tint(column.model.cell)), settings=settings
+    )

@@ -83,7 +83,7 @@ def model_menu(tab: Tab, name: str, label: object, singles: bool = False, blank:
 
 
 def written(name: str, kind: str) -> list[str]:
-    """A shipped set's example `prompts`, `texts` or `acrostics`."""
+    """A shipped set's example `prompts`, `texts`, `typos` or `acrostics`."""
     return _EXAMPLES.get(name.partition("/")[0], {}).get(kind, [])
 
 
@@ -97,9 +97,9 @@ def opening(corpus: Corpus, length: int, chance: random.Random) -> list[str]:
 
 
 def example_texts(studio: Studio, owner: str, name: str) -> list[str]:
-    """A real text, the same tokens scrambled, and one of them repeated. It may have to read the corpus."""
+    """A real text, the same tokens scrambled, one of them repeated, and perhaps a typo. It may read the corpus."""
     if texts := written(name, "texts"):
-        return texts
+        return texts + written(name, "typos")
     model = studio.library.models(owner, name)[0]
     if (corpus := studio.corpora.training_text(owner, model)) is None:
         return []

@@ -204,7 +204,9 @@ class TrainTab(Tab):
                 chips.append(
                     button("📣 " + t("Watch the host's run: {name}", name=row.name), "chip chosen", set=show)
                 )
-        return Effect(html=tag("div.chips", *chips) if chips else Html(), again=_IDLE)
+        # The run on show may have been resumed by the host, or in another browser tab.
+        going = ["race"] if any(row.active and row.id == form["run"] for row in rows) else []
+        return Effect(html=tag("div.chips", *chips) if chips else Html(), ask=going, again=_IDLE)
 
     @view("run", "axis", live=True)
     def race(self, form: Form) -> Effect:

@@ -1,7 +1,7 @@
 """Lay out a generated text: documents apart, verse a line to a line, a list as a list."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from textgen.data.vocabulary import EOS
 from textgen.inference import texts
@@ -28,7 +28,7 @@ def laid_out(
         badge = tag("small.new", t("new"))
         entries = (tag("li", _spans(each), badge if next(badges) else "") for each in documents)
         return tag("ul.entries", *entries)
-    return join(_paragraph(each) for each in documents)
+    return join(_paragraphs(each) for each in documents)
 
 
 def entries(prompt: str, text: Generation) -> list[str]:
@@ -47,26 +47,33 @@ def _documents(prompt: str, text: Generation, copied: Sequence[bool]) -> list[li
     return [letters for letters in documents if _plain(letters).strip()]
 
 
-def _paragraph(letters: list[Letter]) -> Html:
-    plain = _plain(letters)
-    if not _is_verse(plain):
+def _paragraphs(letters: list[Letter]) -> Html:
+    if not _is_verse(_plain(letters)):
         return tag("p.document", _spans(letters))
-    lines, start, drawn = texts.verse_lines(plain), 0, []
-    for line, rhymes in zip(lines, texts.rhyme_marks(lines), strict=True):
-        start = plain.index(line, start)
-        own = letters[start : start + len(line)]
+    parts = itertools.groupby(letters, lambda letter: letter[0] == "\n")  # a corpus has a poem to a line
+    return join(_poem(list(poem)) for is_break, poem in parts if not is_break)
+
+
+def _poem(letters: list[Letter]) -> Html:
+    lines = list(_lines(letters))
+    for line, rhymes in zip(lines, texts.rhyme_marks(list(map(_plain, lines))), strict=True):
         if rhymes:
-            last = max(i for i, character in enumerate(line) if character.isalpha())
-            own[last] = own[last][0], own[last][1] + " rhyme"
-        drawn.append(tag("span.line", _spans(own)))
-        start += len(line)
-    return tag("p.document.verse", *drawn)
+            last = -2 if line[-1][0] in texts.VERSE_MARKS else -1
+            line[last] = line[last][0], line[last][1] + " rhyme"
+    return tag("p.document.verse", *(tag("span.line", _spans(line)) for line in lines))
+
+
+def _lines(letters: list[Letter]) -> Iterator[list[Letter]]:
+    """Every letter is in one of the lines, even if the verse is ill formed."""
+    ends = [i + 1 for i, (character, _) in enumerate(letters) if character in texts.VERSE_MARKS]
+    for start, end in itertools.pairwise(dict.fromkeys([0, *ends, len(letters)])):
+        yield letters[start:end]
 
 
 def _is_verse(plain: str) -> bool:
     """Classical Chinese verse has lines of four to seven characters, each closed by a mark."""
-    closed = [line.strip() for line in texts.verse_lines(plain) if line[-1] in texts.VERSE_MARKS]
-    return bool(closed) and all(5 <= len(line) <= 8 for line in closed[:2])
+    closed = [len(line) - 1 for line in texts.verse_lines(plain) if line[-1] in texts.VERSE_MARKS]
+    return bool(closed) and sum(4 <= length <= 7 for length in closed) >= 0.75 * len(closed)
 
 
 def _plain(letters: list[Letter]) -> str:

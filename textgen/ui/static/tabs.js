@@ -128,7 +128,8 @@ textgen.Tab = class {
     const target = textgen.tabs[effect.tab] ?? this;
     for (const view of target.allViews()) view.due ||= effect.ask?.includes(view.name);
     const rolled = effect.roll && { [effect.roll]: 1 + Math.floor(Math.random() * 99999) };
-    if (effect.set || effect.ask || rolled) target.set({ ...effect.set, ...rolled });
+    if (effect.set || rolled) target.set({ ...effect.set, ...rolled });
+    else if (effect.ask) target.update();
     for (const tab of effect.everywhere ? Object.values(textgen.tabs) : []) {
       if (Object.keys(effect.everywhere).every((name) => name in tab.defaults)) tab.set(effect.everywhere);
     }
