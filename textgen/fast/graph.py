@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -16,6 +17,7 @@ from textgen.models.cells import GRU, LSTM
 from textgen.models.network import Network
 from textgen.models.state import parts_of
 
+Weights = dict[str, NDArray[Any]]
 OPSET, IR_VERSION = 18, 8
 BLOCK = 64  # weights that share a scale, when they are rounded to 8 bits
 WORTH_ROUNDING = 50_000  # weights in a matrix
@@ -27,8 +29,11 @@ class Unsupported(Exception):
     """Names a torch call that has no translation here."""
 
 
-def step_graph(network: Network, rounded: bool = False) -> ModelProto:
-    """Inputs: `ids` [batch], `state0`, `state1`... Outputs: `logits`, `next_state0`, `next_state1`..."""
+def step_graph(network: Network, rounded: bool = False, whole: bool = False) -> tuple[ModelProto, Weights]:
+    """Inputs: `ids` [batch], `state0`, `state1`... Outputs: `logits`, `next_state0`, `next_state1`...
+
+    Unless the graph is `whole`, it only names its matrices, and they are returned beside it uncopied.
+    """
     ids, state = torch.tensor([[3, 4]]), network.zero_state(2)
     inputs = {"ids": ids} | {f"state{i}": part for i, part in enumerate(parts_of(state))}
     # A gate damps the errors of rounding. In another cell they can grow from step to step.
@@ -47,9 +52,23 @@ def step_graph(network: Network, rounded: bool = False) -> ModelProto:
         return helper.make_tensor_value_info(name, kind, ["batch", *shape])
 
     ends = ([describe(*each) for each in named.items()] for named in (inputs, outputs))
-    graph = helper.make_graph(recorder.nodes, network.name, next(ends), next(ends), recorder.constants)
+    apart = {name: array for name, array in recorder.constants.items() if array.ndim > 1 and not whole}
+    constants = [
+        _placeholder(name, array) if name in apart else numpy_helper.from_array(array, name)
+        for name, array in recorder.constants.items()
+    ]
+    graph = helper.make_graph(recorder.nodes, network.name, next(ends), next(ends), constants)
     opsets = [helper.make_opsetid("", OPSET)] + [helper.make_opsetid("com.microsoft", 1)] * rounded
-    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="textgen")
+    return helper.make_model(
+        graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="textgen"
+    ), apart
+
+
+def _placeholder(name: str, array: NDArray[Any]) -> TensorProto:
+    kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+    tensor = TensorProto(name=name, dims=array.shape, data_type=kind, data_location=TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value=name)
+    return tensor
 
 
 class _Recorder(TorchFunctionMode):
@@ -58,7 +77,7 @@ class _Recorder(TorchFunctionMode):
         self.rounded = rounded  # the ids of the weights to store in 8 bits
         self.wires = {id(tensor): (name, tensor) for name, tensor in inputs.items()}  # keeps them alive
         self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+        self.constants: Weights = {}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -101,8 +120,10 @@ class _Recorder(TorchFunctionMode):
             return self.node("Gemm", [x, weight, bias], transB=1)
         # ONNX Runtime rounds each row of x by itself, so a row's result does not depend on the others.
         blocks = np.pad(weight.detach().numpy(), [(0, 0), (0, -columns % BLOCK)]).reshape(rows, -1, BLOCK)
-        scales = np.abs(blocks).max(-1, keepdims=True) / 127 + 1e-30
-        levels = (np.rint(blocks / scales) + 128).astype(np.uint8)
+        scales = np.maximum(blocks.max(-1, keepdims=True), -blocks.min(-1, keepdims=True)) / 127 + 1e-30
+        blocks /= scales
+        blocks += 128.5
+        levels = blocks.astype(np.uint8)
         return self.node(
             "MatMulNBits", [x, levels, scales.ravel(), None, None, bias], domain="com.microsoft",
             K=columns, N=rows, bits=8, block_size=BLOCK, accuracy_level=4,
@@ -119,5 +140,6 @@ class _Recorder(TorchFunctionMode):
             return "" if value is None else self.wires[id(value)][0]
         array = value.detach().numpy() if torch.is_tensor(value) else value
         array = array if isinstance(array, np.ndarray) else np.array(array, np.float32)
-        self.constants.append(numpy_helper.from_array(array, name := f"constant{len(self.constants)}"))
+        name = f"constant{len(self.constants)}"
+        self.constants[name] = np.require(array, requirements="C")
         return name

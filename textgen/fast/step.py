@@ -17,7 +17,7 @@ from textgen.models.state import parts_of
 
 Array = NDArray[np.float32]
 MOST_DIVERGENCE = 0.0006  # mean KL from the exact distribution in a trial, in nats
-TRIAL_TOKENS = 96
+TRIAL_TOKENS = 64
 WORTH_ROUNDING = 400_000  # multiply-adds per token
 
 
@@ -31,8 +31,12 @@ class OnnxStep:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
-        graph = step_graph(network, rounded).SerializeToString()
-        self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        graph, weights = step_graph(network, rounded)
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
+        options.add_external_initializers(list(weights), values)  # the session takes its own copy
+        self.session = onnxruntime.InferenceSession(
+            graph.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
         self.inputs = [each.name for each in self.session.get_inputs()]
         self.outputs = [each.name for each in self.session.get_outputs()]
         self.batches = self._is_the_same_in_a_crowd(network)
@@ -69,18 +73,18 @@ class FastSteps:
         """The lowest temperature at which rounding does no harm, judged on the model's own text."""
         if not self.rounded:
             return math.inf
-        random, token, states, logits = np.random.default_rng(0), BOS, [self._start] * 2, []
+        random, token, states, divergence = np.random.default_rng(0), BOS, [self._start] * 2, 0.0
         for _ in range(TRIAL_TOKENS):
-            both = [
-                step([token], state) for step, state in zip((self.exact, self.rounded), states, strict=True)
-            ]
-            logits.append([each[0][0] for each in both])
-            states = [each[1] for each in both]
-            noise = random.standard_exponential(len(logits[-1][0]), np.float32) + 1e-30
-            token = int((logits[-1][0] - np.log(noise)).argmax())  # the Gumbel trick
-        exact, rounded = torch.from_numpy(np.array(logits)).double().log_softmax(-1).unbind(1)
-        divergence = float((exact.exp() * (exact - rounded)).sum(-1).mean())
-        return math.sqrt(abs(divergence) / MOST_DIVERGENCE)  # errors in the logits grow as 1 / T
+            (exact, states[0]), (rounded, states[1]) = (
+                self.exact([token], states[0]),
+                self.rounded([token], states[1]),
+            )
+            probs, errors = np.exp(exact[0] - exact.max()), (rounded - exact)[0]
+            probs /= probs.sum()
+            # For small errors in the logits, the KL divergence is half their variance.
+            divergence += float((probs * (errors - (probs * errors).sum()) ** 2).sum()) / 2 / TRIAL_TOKENS
+            token = min(len(probs) - 1, int(probs.cumsum().searchsorted(random.random())))
+        return math.sqrt(divergence / MOST_DIVERGENCE)  # errors in the logits grow as 1 / T
 
     @torch.no_grad()
     def stands_for(self, network: Network) -> bool:

@@ -13,7 +13,7 @@ from textgen.models.checkpoint import Model
 
 def onnx_file(model: Model) -> bytes:
     try:
-        graph = step_graph(model.network)
+        graph, _ = step_graph(model.network, whole=True)
     except Unsupported as call:
         raise TextgenError("This cell calls {call}, which cannot be exported to ONNX.", call=call) from None
     if not FastSteps(model.network, threads=1, rounding=False).stands_for(model.network):

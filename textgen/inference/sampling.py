@@ -31,9 +31,11 @@ def logits_to_probs(logits: Array, temperature: float, top_k: int = 0, top_p: fl
     if 0 < top_k < len(probs):
         probs *= logits >= np.partition(logits, -top_k)[-top_k]
     if top_p < 1:  # keep the fewest tokens that together hold top_p
-        ranked = np.sort(probs)[::-1]
-        held = ranked.cumsum()
-        probs *= probs >= ranked[held.searchsorted(top_p * held[-1])]
+        total = probs.sum()
+        ranked = np.sort(probs[probs >= (1 - top_p) * total / len(probs) / 2])[
+            ::-1
+        ]  # none rarer can be needed
+        probs *= probs >= ranked[min(len(ranked) - 1, ranked.cumsum().searchsorted(top_p * total))]
     probs *= 1 / probs.sum()
     return probs
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from textgen.data.tokenizer import END, Tokenizer
@@ -139,7 +140,7 @@ def load_model(path: Path, name: str = "", cells: Cells = ()) -> Model:
     with opened(path) as (file, _):
         weights = {key: file.get_tensor(key) for key in shapes}
         kinds_fit = cell not in BUILT_IN.values() or all(w.is_floating_point() for w in weights.values())
-        if not (kinds_fit and all(w.float().isfinite().all() for w in weights.values())):
+        if not (kinds_fit and all(w.sum(dtype=torch.float32).isfinite() for w in weights.values())):
             raise ValueError("a weight is not a number")
     return Model.of(cell, shape, weights, tokenizer, vocabulary, header["record"], name or str(path))
 
