@@ -103,7 +103,7 @@ def test_laying_out_a_text_loses_none_of_it(pieces):
 
 def test_poems_stand_apart_with_their_rhymes_marked():
     poem = "白日依山尽，黄河入海流。欲穷千里目，更上一层楼。"
-    drawn = laid_out("", [poem, "\n", poem, "\0", poem])
+    drawn = laid_out("", [poem, "\n", poem[:12], "\n", poem[12:], "\0", poem])
     assert (drawn.count("document verse"), drawn.count('"line"')) == (3, 12)
     assert re.findall('rhyme">(.*?)<', drawn) == ["流", "楼"] * 3
 

@@ -23,7 +23,7 @@ from textgen.ui.markup import NOTHING, Html, join, note, tag
 from textgen.ui.terms import explained, setting_label
 from textgen.ui.wiring import Effect, Form, Tab, action, slot, view
 
-_ASKED = ("models", "column", "prompt", "example")  # the models and the prompt
+_ASKED = ("models", "column", "prompt", "example", "acrostic")  # the models and the prompt
 _DRAWN = ("linked", "temperature", "sampling")  # how tokens are drawn
 _NEXT_TOKENS = 10
 
@@ -81,6 +81,7 @@ class GenerateTab(Tab):
         )
         return join([
             top,
+            slot("example_prompt", style="unseen"),
             tag("div.row", slot("examples"), controls.changed(), controls.switch("mode", modes.items())),
             only_if("mode", ["texts"], slot("texts", style="main")),
             only_if("mode", ["next"], slot("next_tokens", style="main")),
@@ -96,20 +97,23 @@ class GenerateTab(Tab):
             ),
         ])  # fmt: skip
 
-    @view("models", "example")
+    @view("models")
     async def examples(self, form: Form) -> Effect:
-        t, prompts = self.t, sets.written(form.text("models"), "prompts")
-        chips = [button(each, "chip", set={"example": n, "prompt": None}) for n, each in enumerate(prompts)]
-        models = await self.studio.models(form.owner, form["models"])
-        if generation.writes_lines(models[0]) and form["models"] != "ag-news":
-            hint = "".join(sets.written(form.text("models"), "acrostics")[:1])
-            acrostic = line("acrostic", placeholder=hint and t("such as {text}", text=hint))
+        t, name = self.t, form.text("models")
+        chips = [
+            button(each, "chip", set={"example": number, "prompt": None, "acrostic": None})
+            for number, each in enumerate(sets.written(name, "prompts"))
+        ]
+        [model, *_] = await self.studio.models(form.owner, name)
+        hints = sets.written(name, "acrostics")
+        if hints or (generation.writes_lines(model) and name not in sets.SHIPPED):
+            acrostic = line("acrostic", placeholder=t("such as {text}", text=hints[0]) if hints else "")
             chips.append(field(explained("acrostic", t("Acrostic"), t), acrostic, "inline wide"))
-        automatic = {
-            "prompt": sets.own_or_example(form, "prompt", prompts),
-            "sampling.length": columns.length_for(models[0]),
-        }
-        return Effect(html=tag("div.chips", *chips), automatic=automatic)
+        return Effect(html=tag("div.chips", *chips), automatic={"sampling.length": columns.length_for(model)})
+
+    @view("models", "example", "acrostic")
+    async def example_prompt(self, form: Form) -> Effect:
+        return Effect(automatic={"prompt": self.prompt_of(form)})
 
     @action("models")
     def held_out_prompt(self, form: Form) -> Effect:
@@ -121,16 +125,17 @@ class GenerateTab(Tab):
         return Effect(set={"prompt": "".join(model.tokenizer.spaced(tokens))}, tab=self.name)
 
     def prompt_of(self, form: Form) -> str:
-        prompt = sets.own_or_example(form, "prompt", sets.written(form.text("models"), "prompts"))
+        """An acrostic starts the first line itself, so it takes no example."""
+        examples = [] if form.text("acrostic").strip() else sets.written(form.text("models"), "prompts")
+        prompt = sets.own_or_example(form, "prompt", examples)
         limits.check(Message("The prompt's length"), len(prompt), limits.PROMPT_CHARACTERS)
         return prompt
 
-    @view(*_ASKED, *_DRAWN, "draw", "acrostic", "copies")
+    @view(*_ASKED, *_DRAWN, "draw", "copies")
     async def texts(self, form: Form) -> AsyncIterator[Effect]:
         t, chosen = self.t, await columns.chosen(self.studio, form, self.t)
         acrostic = "".join(form.text("acrostic").split())
-        # An acrostic starts the first line itself, so it takes no example prompt.
-        prompt = form.text("prompt") if acrostic else self.prompt_of(form)
+        prompt = self.prompt_of(form)
         chosen = [replace(c, settings=replace(c.settings, acrostic=acrostic, finish=True)) for c in chosen]
         asked = [(each.model.name, each.settings) for each in chosen]
         async for written in self.studio.generate(form.owner, asked, prompt):

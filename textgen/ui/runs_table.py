@@ -27,9 +27,13 @@ def names_of(rows: Sequence[RunRow], t: Words) -> dict[str, str]:
     return names
 
 
-def in_bits(rows: Sequence[RunRow]) -> bool:
+def alike(rows: Sequence[RunRow]) -> bool:
     """Perplexities compare only over the same tokens."""
-    return len({row.tokens_key for row in rows if row.cells}) > 1
+    return len({row.tokens_key for row in rows if row.cells}) <= 1
+
+
+def in_bits(rows: Sequence[RunRow]) -> bool:
+    return not alike(rows) and all(row.bits for row in rows)
 
 
 def differences(rows: Sequence[RunRow], t: Words) -> dict[str, dict[str, str]]:
@@ -76,6 +80,7 @@ def _figures(
             return None
         return of.bits.of(loss) if bits and of.bits else perplexity_of(loss)
 
+    ranked = alike(compared) or (bits and len({each.corpus for each in compared}) == 1)
     for cell in cells:
         if not (each := row.cells.get(cell)):
             yield ""
@@ -86,14 +91,11 @@ def _figures(
             text = "≈ " * (not board.held_out_loss(each.result)[1]) + (
                 f"{mine:.3f}" if bits else number(mine)
             )
-        best = (
-            row in compared
-            and len(rivals) > 1
-            and mine == min(rivals)
-            and len({r.corpus for r in compared}) == 1
-        )
+        best = row in compared and len(rivals) > 1 and mine == min(rivals) and ranked
         size = amount(each.sizes.total) + f", {t('diverged')}" * bool(each.result["diverged"])
-        yield join([tag("b.best" if best else "b", text), tag("small", f" ({size})")])
+        yield join(
+            [tag("b.best" if best else "b" if row in compared else "small", text), tag("small", f" ({size})")]
+        )
     yield amount(max((each.result["tokens_seen"] for each in row.cells.values()), default=0))
     used = train_form.merged({cell: each.settings for cell, each in row.cells.items()})
     for name in differing:
@@ -127,6 +129,13 @@ def legend(compared: Sequence[RunRow], t: Words) -> Html:
         remarks = [tag("b", explained("bits", what, t))]
     else:
         remarks = [explained("held-out", t("Held-out perplexity; lower is better."), t)]
+    if not (alike(compared) or in_bits(compared)):
+        remarks = [
+            tag(
+                "b",
+                t("These held-out perplexities cannot be compared, and not every run has a figure in bits."),
+            )
+        ]
     remarks.append(join([t("In brackets: parameters.")]))
     if len({row.corpus for row in compared}) > 1:
         remarks.append(tag("b", t("The corpora differ, and some texts are harder than others.")))

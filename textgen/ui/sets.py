@@ -97,7 +97,7 @@ def opening(corpus: Corpus, length: int, chance: random.Random) -> list[str]:
 
 
 def example_texts(studio: Studio, owner: str, name: str) -> list[str]:
-    """A real text, the same tokens scrambled, one of them repeated, and perhaps a typo. It may read the corpus."""
+    """A real text, its tokens scrambled, one of them repeated, and perhaps a typo. May read the corpus."""
     if texts := written(name, "texts"):
         return texts + written(name, "typos")
     model = studio.library.models(owner, name)[0]

@@ -63,7 +63,9 @@ class TrainTab(Tab):
             slot("corpora", style="menu"),
             controls.upload(t("Upload"), "add_upload", several=True),
             tag("div.field.grows", tag("span.label", explained("cells", t("Cells"), t)), cells),
-            field(t("Seconds"), controls.line("setting.seconds", inputmode="decimal"), "narrow"),
+            field(
+                t("Seconds"), controls.line("setting.seconds", inputmode="decimal", placeholder="—"), "narrow"
+            ),
             button(t("Start"), "primary", id="start", do="start"),
         )
         pasted = controls.box("pasted", rows=2, placeholder=t("Paste your text here"), aria_label=t("Text"))

@@ -1,6 +1,7 @@
 """Lay out a generated text: documents apart, verse a line to a line, a list as a list."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from textgen.data.vocabulary import EOS
@@ -50,8 +51,13 @@ def _documents(prompt: str, text: Generation, copied: Sequence[bool]) -> list[li
 def _paragraphs(letters: list[Letter]) -> Html:
     if not _is_verse(_plain(letters)):
         return tag("p.document", _spans(letters))
-    parts = itertools.groupby(letters, lambda letter: letter[0] == "\n")  # a corpus has a poem to a line
-    return join(_poem(list(poem)) for is_break, poem in parts if not is_break)
+    # A corpus has a poem to a line, or else a couplet to a line and a blank line between poems.
+    poems: list[list[Letter]] = [[]]
+    for found in re.finditer("(.+)(\n*)", _plain(letters)):
+        poems[-1] += letters[found.start(1) : found.end(1)]
+        if len(found[2]) > 1 or len(texts.verse_lines(found[1])) > 2:
+            poems.append([])
+    return join(_poem(poem) for poem in poems if poem)
 
 
 def _poem(letters: list[Letter]) -> Html:
