@@ -61,10 +61,13 @@ def test_on_a_phone_and_in_chinese_all_can_be_reached_and_read(visit):
     assert page.evaluate("document.querySelector('.track .plot')._fullLayout.dragmode") is False
 
 
-def test_five_english_tabs_fit_a_phone(visit):
+def test_on_a_phone_the_english_tabs_and_a_terms_explanation_can_be_tapped(visit):
     page = settled(visit(**PHONE))
     assert page.get_by_role("tab").count() == page.evaluate("Object.keys(textgen.tabs).length")
+    page.locator(".term", has_text="Prompt").tap()
+    expect(page.get_by_role("tooltip")).to_contain_text("start of a text")
     page.get_by_role("tab").last.tap()
+    expect(page.locator("#generate")).to_be_hidden()
 
 
 def test_a_plot_follows_a_switch_to_dark(visit):

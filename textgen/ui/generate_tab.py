@@ -148,7 +148,10 @@ class GenerateTab(Tab):
             yield Effect(wait=t("Comparing with the corpus…"))
 
         def finished() -> Html:
-            return columns.side_by_side((self.text_card(form, prompt, *pair) for pair in pairs), t)
+            cards = [self.text_card(form, prompt, *pair) for pair in pairs]
+            is_verse = any(writing.is_verse(prompt + text.text) for _, text in pairs)
+            key = note(explained("rhyme", t("Shaded line ends rhyme."), t)) if is_verse else NOTHING
+            return columns.side_by_side(cards, t, key)
 
         yield Effect(html=await asyncio.to_thread(finished) if needs_corpus else finished())
 

@@ -26,8 +26,10 @@ LANGUAGES = ("en", "zh")
 
 
 def theme() -> gr.Theme:
-    fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
-    return gr.themes.Default(primary_hue="indigo", text_size="lg", spacing_size="sm", **fonts)
+    sans, mono = ["system-ui", "sans-serif"], ["ui-monospace", "monospace"]
+    return gr.themes.Default(
+        primary_hue="indigo", text_size="lg", spacing_size="sm", font=sans, font_mono=mono
+    )
 
 
 def build(studio: Studio, uploads: Path) -> gr.Blocks:

@@ -34,6 +34,9 @@ EXPLAINED = {
     "prompt": Message("The prompt is the start of a text. Each model reads it and writes what comes next."),
     "beam": Message("Beam search looks for the likeliest continuations instead of drawing one by chance."),
     "acrostic": Message("Each line starts with the next of these characters, and the model writes the rest."),
+    "rhyme": Message(
+        "Two characters count as a rhyme if classical poets often ended paired lines with them."
+    ),
     "temperature": Message(
         "At temperature 0 the model always takes its likeliest token; higher, it takes more chances."
     ),

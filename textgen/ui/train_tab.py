@@ -9,22 +9,22 @@ from textgen import plots
 from textgen.data.named import NAMED, at_hand
 from textgen.messages import TextgenError
 from textgen.service.corpora import PASTED
-from textgen.service.identity import HOST
-from textgen.service.records import Preview, RunRow, RunView
+from textgen.service.records import Preview
 from textgen.settings import RECIPES
-from textgen.ui import board, controls, markup, runs_table, sets, train_form
+from textgen.ui import board, controls, markup, sets, train_form
 from textgen.ui.controls import button, field, only_if
 from textgen.ui.markup import Html, cell_name, join, note, tag
 from textgen.ui.terms import LABELS, explained, setting_label
 from textgen.ui.train_form import FILES, READS, setting_fields
-from textgen.ui.wiring import Effect, Form, Tab, action, slot, view
+from textgen.ui.train_runs import IDLE, RunsPart, axis_of
+from textgen.ui.wiring import Effect, Form, action, slot, view
 
-_QUICKEST, _IDLE = 0.25, 2.0  # seconds between redraws
+_QUICKEST = 0.25  # seconds between redraws
 _REDRAWS_A_SECOND = 30  # over all who watch
 _watching: dict[str, float] = {}  # when each visitor last looked at a live run
 
 
-class TrainTab(Tab):
+class TrainTab(RunsPart):
     name = "train"
     resets = {
         "corpus": (
@@ -179,9 +179,6 @@ class TrainTab(Tab):
         name = next(name for n in count(1) if (name := f"{title[:60]} {n}") not in taken)
         return self.showing(self.studio.start_run(form.owner, request, name))
 
-    def showing(self, run: str) -> Effect:
-        return Effect(set={"run": run, "mode": "race", "ticked": None}, ask=["race", "others"])
-
     # One run
 
     @view("run", live=True)
@@ -191,7 +188,7 @@ class TrainTab(Tab):
         rows.sort(key=lambda row: (not row.active, not row.own))
         known = (*(row.id for row in rows), *self.studio.library.shipped_sets)
         if form.text("run") not in known and (rows or form["run"]):
-            return Effect(html=Html(), set={"run": rows[0].id if rows else None}, again=_IDLE)
+            return Effect(html=Html(), set={"run": rows[0].id if rows else None}, again=IDLE)
         chips = []
         for row in (row for row in rows if row.id != form["run"]):
             show = {"run": row.id, "mode": "race"}
@@ -208,7 +205,7 @@ class TrainTab(Tab):
                 )
         # The run on show may have been resumed by the host, or in another browser tab.
         going = ["race"] if any(row.active and row.id == form["run"] for row in rows) else []
-        return Effect(html=tag("div.chips", *chips) if chips else Html(), ask=going, again=_IDLE)
+        return Effect(html=tag("div.chips", *chips) if chips else Html(), ask=going, again=IDLE)
 
     @view("run", "axis", live=True)
     def race(self, form: Form) -> Effect:
@@ -218,7 +215,7 @@ class TrainTab(Tab):
             waiting = (board.empty_card(cell, t) for cell in self.studio.cell_names)
             return Effect(html=join([hint, self.track(plots.losses([], say=t), tag("div.cards", *waiting))]))
         run = self.studio.view(form.owner, form["run"])
-        figure = plots.losses([board.curves_of(run, t)], _axis(form), say=t)
+        figure = plots.losses([board.curves_of(run, t)], axis_of(form), say=t)
         details = controls.fold(
             t("Details: downloads, settings, gradients"),
             slot("details", id=run.row.id, active=run.row.active),
@@ -235,18 +232,10 @@ class TrainTab(Tab):
     def track(self, figure: plots.Figure, cards: Html) -> Html:
         return tag("div.track", markup.plot(figure), cards)
 
-    def plot_tools(self) -> Html:
-        axis = controls.switch(
-            "axis", [("tokens", self.t("Tokens seen")), ("seconds", self.t("Compute seconds"))]
-        )
-        return tag(
-            "div.chips", axis, tag("button.button.small", "PNG", type="button", data_picture="curves.png")
-        )
-
     @view()
     def details(self, form: Form) -> Effect:
         run = self.studio.view(form.owner, form["id"])
-        return Effect(html=board.details(run, self.t), again=_IDLE if run.row.active else 0)
+        return Effect(html=board.details(run, self.t), again=IDLE if run.row.active else 0)
 
     @action()
     def stop(self, form: Form) -> Effect:
@@ -280,96 +269,6 @@ class TrainTab(Tab):
         async for state in self.studio.score_test(form.owner, form["id"]):
             yield controls.waiting(state, self.t("Scoring…"), self.t)
         yield Effect(ask=["details"])
-
-    # Several runs
-
-    @view("ticked", "shipped", "axis", live=True)
-    def runs(self, form: Form) -> Effect:
-        t, is_host = self.t, form.owner == HOST
-        rows = self.studio.rows(form.owner, shipped=bool(form["shipped"]))
-        ticked = _ticked(form, rows)
-        compared, given = ticked[: runs_table.MOST_TICKED], {"ids": [row.id for row in ticked]}
-        tools = [
-            controls.upload(t("Import models"), "add_import", several=True, style="small"),
-            controls.tick("shipped", t("Show the shipped models")),
-        ]
-        parts = [runs_table.table(rows, compared, t, is_host), runs_table.legend(compared, t)]
-        if not rows:
-            parts = [note(t("Your runs will be listed here, to compare."))]
-        if compared:
-            parts.append(
-                markup.plot(runs_table.overlay(self.views(form.owner, given["ids"]), _axis(form), t))
-            )
-            saving = (
-                button("CSV", "small", do="save_curves", given=given),
-                button(t("Add to report"), "small", do="report", given=given),
-            )
-            tools.insert(0, tag("div.chips.grows", self.plot_tools(), *saving))
-        parts.append(tag("div.row", *tools))
-        if len(ticked) > len(compared):
-            parts.append(note(t("The first {count} ticked runs are compared.", count=len(compared))))
-        expiry = t(
-            "When the server's disk is full, old runs and uploads expire: download what you want to keep."
-        )
-        parts.append(runs_table.jobs(self.studio.jobs(form.owner), t) if is_host else note(expiry))
-        automatic = {"ticked": given["ids"], **{f"name.{row.id}": row.name for row in rows}}
-        busy = is_host or any(row.active for row in rows)
-        return Effect(html=tag("div.stack", *parts), automatic=automatic, again=_IDLE if busy else 0)
-
-    def views(self, owner: str, ids: list[str]) -> list[RunView]:
-        return [self.studio.view(owner, run) for run in ids[: runs_table.MOST_TICKED]]
-
-    @action()
-    def report(self, form: Form) -> Effect:
-        runs = self.views(form.owner, form.texts("ids"))
-        return Effect(keep=runs_table.entry(runs, self.t) if len(runs) > 1 else board.entry(runs[0], self.t))
-
-    @action()
-    def save_curves(self, form: Form) -> Effect:
-        return Effect(
-            save=("curves.csv", runs_table.curves_csv(self.views(form.owner, form.texts("ids")), self.t))
-        )
-
-    @action("name")
-    def rename(self, form: Form) -> Effect:
-        names = form.family("name")
-        for row in self.studio.rows(form.owner):
-            if row.id in names:
-                self.studio.rename(form.owner, row.id, str(names[row.id]))
-        shown = {f"name.{run}": name for run, name in names.items()}
-        return Effect(automatic=shown, set=dict.fromkeys(shown), ask=["runs", "race"])
-
-    @action("run", "corpus")
-    def delete(self, form: Form) -> Effect:
-        self.studio.delete(form.owner, form["id"])
-        gone = {name: None for name in ("run", "corpus") if form[name] == form["id"]}
-        return Effect(set=gone, ask=["runs", "others", "corpora", "files", "corpus", "menu of start_from"])
-
-    @action()
-    def add_import(self, form: Form) -> Effect:
-        return self.showing(self.studio.add_import(form.owner, form.files()))
-
-    @action()
-    def publish(self, form: Form) -> Effect:
-        self.studio.publish(form.owner, form["id"], bool(form["published"]))
-        return Effect(ask=["runs", "race"])
-
-    @action()
-    def stop_job(self, form: Form) -> Effect:
-        self.studio.stop_job(form.owner, form["id"])
-        return Effect(ask=["runs"])
-
-
-def _axis(form: Form) -> plots.Axis:
-    return "seconds" if form["axis"] == "seconds" else "tokens"
-
-
-def _ticked(form: Form, rows: list[RunRow]) -> list[RunRow]:
-    """Until the user ticks some, the two newest."""
-    trained = [row for row in rows if row.cells]
-    return (
-        trained[:2] if form["ticked"] is None else [row for row in trained if row.id in form.texts("ticked")]
-    )
 
 
 def _pause(owner: str) -> float:

@@ -49,7 +49,7 @@ def _documents(prompt: str, text: Generation, copied: Sequence[bool]) -> list[li
 
 
 def _paragraphs(letters: list[Letter]) -> Html:
-    if not _is_verse(_plain(letters)):
+    if not is_verse(_plain(letters)):
         return tag("p.document", _spans(letters))
     # A corpus has a poem to a line, or else a couplet to a line and a blank line between poems.
     poems: list[list[Letter]] = [[]]
@@ -76,7 +76,7 @@ def _lines(letters: list[Letter]) -> Iterator[list[Letter]]:
         yield letters[start:end]
 
 
-def _is_verse(plain: str) -> bool:
+def is_verse(plain: str) -> bool:
     """Classical Chinese verse has lines of four to seven characters, each closed by a mark."""
     closed = [len(line) - 1 for line in texts.verse_lines(plain) if line[-1] in texts.VERSE_MARKS]
     return bool(closed) and sum(4 <= length <= 7 for length in closed) >= 0.75 * len(closed)

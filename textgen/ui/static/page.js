@@ -139,7 +139,7 @@ textgen.say = (kind, text) => {
   if (!text) return;
   const said = (textgen.said = textgen.notice(kind, text, 0, textgen.words.close, () => said.remove()));
   textgen.toasts.append(said);
-  if (kind !== "problem") setTimeout(() => said.remove(), 5000);
+  if (kind === "message") setTimeout(() => said.remove(), 5000);
 };
 
 textgen.save = (name, content) => {

@@ -86,6 +86,7 @@ textgen.Tab = class {
   }
 
   clicked(event) {
+    if (event.target.closest("label .term")) return event.preventDefault(); // a tap asks for the explanation
     const source = event.target.closest("[data-effect], a[href]");
     if (source?.closest(".stale")) event.preventDefault();
     else if (source?.dataset.effect) this.apply(JSON.parse(source.dataset.effect), source);
@@ -203,6 +204,7 @@ textgen.Tab = class {
     const retry = () => ((view.due = true), this.update());
     const fail = (kind, text) => {
       Object.assign(view, { stop: null, drawn: null });
+      view.slot.ariaBusy = false;
       textgen.notify(holder, textgen.notice(kind, text, 0, words.again, retry));
       this.update();
     };
