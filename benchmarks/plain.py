@@ -3,6 +3,7 @@
 import itertools
 import time
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -47,11 +48,6 @@ class PlainRecipe(nn.Module):
                 weight.data.add_(weight.grad, alpha=-self.rate)
             yield tokens
 
-    @torch.no_grad()
-    def held_out_loss(self):
-        pairs = list(self.eval().losses(self.corpus.held_out["valid"], 10))
-        return sum(loss.item() * tokens for loss, tokens in pairs) / sum(tokens for _, tokens in pairs)
-
 
 def epoch_time(corpus, seconds=4):
     """The plain recipe's time for one pass, from a few seconds of it."""
@@ -63,39 +59,45 @@ def epoch_time(corpus, seconds=4):
     return (time.perf_counter() - started) * len(corpus.train) / tokens
 
 
-def train_plainly(corpus, epochs):
-    """The best held-out loss, and the seconds spent on training alone."""
-    plain, best, seconds = PlainRecipe(corpus), float("inf"), 0
-    for _ in range(epochs):
-        started = time.perf_counter()
-        list(plain.steps())
-        seconds += time.perf_counter() - started
-        if (loss := plain.held_out_loss()) >= best:
-            plain.rate /= 4
-        best = min(best, loss)
-    return best, seconds
+class PlainModel(nn.Module):
+    """A textgen network's weights in `torch.nn`'s own layers."""
 
+    def __init__(self, network):
+        super().__init__()
+        self.network, shape = network, network.shape
+        self.layers = getattr(nn, network.name.upper())(shape.embedding, shape.hidden, shape.layers)
+        weights = network.state_dict().items()
+        self.layers.load_state_dict({k.split(".")[1]: w for k, w in weights if k.startswith("recurrent")})
 
-def _logits(network, ids, state=None):
-    outputs, state = network.recurrent(network.embed(ids), state)
-    features = network.projection(outputs[-1]) if network.shape.tie else outputs[-1]
-    return nn.functional.linear(features, *network.output_layer()), state
+    def forward(self, ids, state=None):
+        outputs, state = self.layers(self.network.embed(ids), state)
+        return self.network.output(self.network.projection(outputs[-1])), state
 
 
 @torch.no_grad()
-def decode_plainly(network, length):
+def decode_plainly(plain, length):
     token, state = torch.tensor([[BOS]]), None
     for _ in range(length):
-        logits, state = _logits(network, token, state)
+        logits, state = plain(token, state)
         token = torch.multinomial((logits / 0.8).softmax(-1), 1)
 
 
+def decode_in_onnx_runtime(session, length):
+    """One fp32 step a call, then the softmax and the draw."""
+    random, names = np.random.default_rng(0), [each.name for each in session.get_inputs()]
+    token, state = BOS, [np.zeros((1, each.shape[1]), np.float32) for each in session.get_inputs()[1:]]
+    for _ in range(length):
+        logits, *state = session.run(None, dict(zip(names, [np.array([token]), *state], strict=True)))
+        ends = np.exp((logits[0] - logits.max()) / 0.8).cumsum()
+        token = min(len(ends) - 1, ends.searchsorted(np.float32(random.random()) * ends[-1]))
+
+
 @torch.no_grad()
-def score_plainly(network, ids, first=1):
+def score_plainly(plain, ids, first=1):
     """A fresh window of up to 100 tokens for each token."""
     ids = torch.from_numpy(ids).long()
     windows = (ids[max(0, i - 100) : i, None] for i in range(first, len(ids)))
     return [
-        -_logits(network, window)[0].log_softmax(-1)[0, target].item()
+        -plain(window)[0].log_softmax(-1)[0, target].item()
         for window, target in zip(windows, ids[first:], strict=True)
     ]

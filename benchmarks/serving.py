@@ -12,7 +12,7 @@ import psutil
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.crowd import crowd, starts
-from benchmarks.plain import decode_plainly
+from benchmarks.plain import PlainModel, decode_plainly
 from benchmarks.report import best_time, line, timed
 from tests.browser import driver
 from tests.server import Server
@@ -144,7 +144,7 @@ def t10(_):
 def plain_seconds():
     """Plain decoding of 12,000 tokens, a third by each cell, worked out from a part of them."""
     shape = Shape(embedding=176, hidden=448, tie=True)
-    networks = [Network(cell, 16_000, shape).requires_grad_(False) for cell in BUILT_IN.values()]
+    networks = [PlainModel(Network(cell, 16_000, shape)) for cell in BUILT_IN.values()]
     return 4_000 / 200 * sum(best_time(partial(decode_plainly, network, 200)) for network in networks)
 
 

@@ -1,14 +1,21 @@
-"""T1 to T6: how soon the default recipe reaches a given quality. Each is given its target's time."""
+"""T1 to T6: how good the default recipe gets in a given time."""
 
 import math
 import statistics
 
+import torch
+
 import textgen
-from benchmarks.plain import epoch_time, train_plainly
-from benchmarks.report import line
+from benchmarks.plain import epoch_time
+from benchmarks.report import line, target
+from textgen.models.hardware import cores
+from textgen.settings import resolve
+from textgen.training.plan import make_plan
+
+UNTUNED = {"text8": {}, "python-source": {}, "tang-poems": {}}  # no constant of the plan was chosen on these
 
 
-def _race(name, work, corpus, budget, figure, target, seeds, cells="lstm"):
+def _race(name, work, corpus, budget, figure, goal, seeds, cells="lstm"):
     epoch = epoch_time(textgen.load_corpus(corpus))
     runs = [
         textgen.train(corpus, cells=cells, seconds=budget * epoch, seed=seed).results for seed in range(seeds)
@@ -18,15 +25,15 @@ def _race(name, work, corpus, budget, figure, target, seeds, cells="lstm"):
     }
     reached = ", ".join(f"{cell} {value:.4g}" for cell, value in medians.items())
     measured = f"{reached} in {budget} epoch-times ({budget * epoch:.1f} s, median of {seeds})"
-    line(name, work, measured, target, max(medians.values()) <= target)
+    line(name, work, measured, goal, max(medians.values()) <= goal)
 
 
 def t1(seeds):
-    _race("T1", "Penn Treebank test perplexity", "ptb", 0.15, "test_perplexity", 111.6, seeds)
+    _race("T1", "Penn Treebank test perplexity", "ptb", 0.15, "test_perplexity", target(90, 122), seeds)
 
 
 def t2(seeds):
-    _race("T2", "Shakespeare held-out loss", "shakespeare", 2, "valid_loss", 1.4697, seeds)
+    _race("T2", "Shakespeare held-out loss", "shakespeare", 2, "valid_loss", target(1.41, 1.46), seeds)
 
 
 def t3(seeds):
@@ -34,19 +41,38 @@ def t3(seeds):
 
 
 def t4(_):
-    _race("T4", "Penn Treebank test perplexity", "ptb", 6, "test_perplexity", 82.7, 1)
+    _race("T4", "Penn Treebank test perplexity", "ptb", 6, "test_perplexity", 68, 1)
 
 
 def t5(seeds):
     _race("T5", "three cells on Shakespeare", "shakespeare", 1.5, "valid_loss", 1.6, seeds, "rnn,lstm,gru")
 
 
-def t6(seeds):
-    for corpus in ("text8", "python-docs"):
-        loss, seconds = train_plainly(textgen.load_corpus(corpus), epochs=3)
-        runs = (textgen.train(corpus, cells="lstm", seconds=seconds / 20, seed=seed) for seed in range(seeds))
-        ours = statistics.median(run.results[0]["valid_loss"] for run in runs)
-        measured = (
-            f"loss {ours:.3f} (perplexity {math.exp(ours):.4g}) in {seconds / 20:.1f} s, median of {seeds}"
-        )
-        line("T6", f"{corpus} in a twentieth of 3 plain epochs", measured, f"{loss:.3f}", ours <= loss)
+def _against_other_sizes(seconds, seeds):
+    """The plan, against half and double its width and batch. Set CPU_CORES=1 for one core."""
+    torch.set_num_threads(cores())
+    for corpus, reading in UNTUNED.items():
+        choices = {"cells": "lstm", "seconds": seconds, **reading}
+        plan = make_plan(textgen.load_corpus(corpus, reading), resolve(choices))
+        shape, perplexities = plan.shapes["lstm"], {}
+        for scale in (1, 0.5, 2):
+            sizes = {"hidden": shape.hidden, "embedding": shape.embedding, "batch": plan.course.batch}
+            sizes = {name: int(size * scale) for name, size in sizes.items()}
+            runs = (textgen.train(corpus, seed=seed, **choices, **sizes).results[0] for seed in range(seeds))
+            perplexities[scale] = math.exp(statistics.median(run["valid_loss"] for run in runs))
+        ours, half, double = perplexities.values()
+        behind = ours / min(half, double) - 1
+        measured = f"{behind:+.1%} (perplexity {ours:.4g}; half {half:.4g}, double {double:.4g})"
+        line("T6", f"{corpus}, {seconds} s, cores: {cores()}", measured, "3%", behind <= 0.03)
+
+
+def t6_5(seeds):
+    _against_other_sizes(5, seeds)
+
+
+def t6_30(seeds):
+    _against_other_sizes(30, seeds)
+
+
+def t6_120(seeds):
+    _against_other_sizes(120, seeds)

@@ -3,14 +3,18 @@
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+import onnxruntime
 import psutil
 
 import textgen
-from benchmarks.plain import decode_plainly, score_plainly
-from benchmarks.report import best_time, line, timed
+from benchmarks.plain import PlainModel, decode_in_onnx_runtime, decode_plainly, score_plainly
+from benchmarks.report import best_time, in_turns, line, target, timed
 from textgen.data.named import built_in_text
+from textgen.inference.generation import advance
+from textgen.models.hardware import cores
 
 
 def news(model, characters):
@@ -21,24 +25,35 @@ def news(model, characters):
 
 def t7(_):
     [model] = textgen.load("ag-news/lstm")
-    plain = ours = 0
-    for _ in range(9):  # in turns, so that both meet the same machine
-        plain = max(plain, 300 / timed(lambda: decode_plainly(model.network, 300)))
-        ours = max(ours, 3000 / timed(lambda: textgen.generate(model, length=3000)))
-    line(
-        "T7",
-        "decoding",
-        f"{ours / plain:.1f} times plain ({ours:,.0f} against {plain:,.0f} tokens/s)",
-        12,
-        ours >= 12 * plain,
+    with tempfile.TemporaryDirectory() as folder:
+        textgen.export(model, file := Path(folder, "step.onnx"))
+        (options := onnxruntime.SessionOptions()).intra_op_num_threads = cores()
+        session, plain = onnxruntime.InferenceSession(file, options), PlainModel(model.network)
+    ways = {
+        "sampling": {},
+        "top-k 40": {"top_k": 40},
+        "top-p 0.9": {"top_p": 0.9},
+        "greedy": {"temperature": 0},
+    }
+    slow, onnx, *ours = in_turns(
+        lambda: decode_plainly(plain, 200),
+        lambda: decode_in_onnx_runtime(session, 2000),
+        *(partial(textgen.generate, model, length=2000, **settings) for settings in ways.values()),
     )
+    line("T7", "baselines", f"plain {200 / slow:,.0f}, ONNX Runtime {2000 / onnx:,.0f} tokens/s")
+    for way, seconds in zip(ways, ours, strict=True):
+        ratios, goal = (onnx / seconds, 10 * slow / seconds), target(10, 5)
+        measured = f"{ratios[0]:.2f} times ONNX Runtime, {ratios[1]:.1f} times plain"
+        measured += f" ({2000 / seconds:,.0f} tokens/s)"
+        line("T7", way, measured, f"1.5 and {goal}", ratios[0] >= 1.5 and ratios[1] >= goal)
 
 
 def t8(_):
     [model] = textgen.load("ag-news/lstm")
+    layers = PlainModel(model.network)
     short = textgen.generate(model, length=300, seed=1)[0].text
     ids = textgen.perplexity(model, short)[0].ids
-    plain = len(ids) / best_time(lambda: score_plainly(model.network, ids), 2)
+    plain = len(ids) / best_time(lambda: score_plainly(layers, ids), 2)
     ours = len(ids) / best_time(lambda: textgen.perplexity(model, short), 10)
     line(
         "T8",
@@ -51,7 +66,7 @@ def t8(_):
         (file := Path(folder, "news.txt")).write_text(news(model, 10**6), encoding="utf-8")
         scores = []
         seconds = timed(lambda: scores.extend(textgen.perplexity(model, file=file)))
-    plain = 200 / best_time(lambda: score_plainly(model.network, scores[0].ids[:300], first=100), 2)
+    plain = 200 / best_time(lambda: score_plainly(layers, scores[0].ids[:300], first=100), 2)
     ours = scores[0].tokens / seconds
     line(
         "T8",
@@ -104,6 +119,11 @@ def features(_):
     for work, call, arguments in [
         ("100 tokens", lambda: textgen.generate(model), ["generate"]),
         ("a 10,000-character prompt", lambda: textgen.generate(model, long), ["generate", "--prompt", long]),
+        (
+            "40 samples",
+            lambda: advance([textgen.stream(model) for _ in range(40)]),
+            ["generate", "--samples", 40],
+        ),
         ("a beam of 5", lambda: textgen.beam(model, "Oil"), ["beam", "--prompt", "Oil"]),
         (
             "a beam of 50",
@@ -114,6 +134,11 @@ def features(_):
             "scoring a sentence",
             lambda: textgen.perplexity(model, long[:80]),
             ["perplexity", "--text", long[:80]],
+        ),
+        (
+            "scoring its lines, each alone",
+            lambda: textgen.perplexity(model, long, each=True),
+            ["perplexity", "--text", long, "--each"],
         ),
     ]:
         seconds = command(arguments[0], model.name, *arguments[1:])[0]
