@@ -1,9 +1,14 @@
 """Many browsers' runs on one server: turns, ownership, sharing and faults, below the page."""
 
+import contextlib
+import itertools
 import shlex
+import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -29,6 +34,7 @@ from textgen import TextgenError
 from textgen.cli import main
 from textgen.service import limits, planning, queue
 from textgen.service.identity import HOST, Identities
+from textgen.service.runs import TrainingJob
 from textgen.service.studio import Studio
 from textgen.training.learner import Learner
 
@@ -88,8 +94,6 @@ def test_a_turns_cap_stops_a_run_counts_that_turn_alone_and_spares_the_host(stud
 
 
 def test_the_final_scoring_is_off_the_clock_and_a_stop_there_leaves_the_run_finished(studio, monkeypatch):
-    from textgen.service.runs import TrainingJob
-
     offer, seen = TrainingJob._offer, []
 
     def stop_on_offering(job, *arguments):
@@ -100,6 +104,13 @@ def test_the_final_scoring_is_off_the_clock_and_a_stop_there_leaves_the_run_fini
     monkeypatch.setattr(TrainingJob, "_offer", stop_on_offering)
     view = finish(studio, "a", request())
     assert seen[0] == ("scoring", False) and view.row.phase == "finished" and not view.can_resume
+
+
+def test_a_sleeping_machine_spends_none_of_a_turn(studio, monkeypatch):
+    job, clock = hold(studio), itertools.count(time.monotonic(), 3600)
+    monkeypatch.setattr(queue, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    until(lambda: job.used > queue.LONGEST_TICK)
+    assert not job.capped and job.used < 600
 
 
 def test_a_refused_start_says_why_beforehand_and_leaves_nothing(studio, tmp_path):
@@ -251,6 +262,26 @@ def test_a_latecomer_joins_a_run_under_way_and_one_stop_leaves_the_others_going(
     studio.queue.cancel(held)
     until(lambda: studio.view("a", first).row.phase == "training")
     assert studio.view("a", first).step >= left.step
+
+
+def test_those_who_share_a_run_add_their_turns_together(studio):
+    hold(studio, HOST, seconds=0)
+    for who in "abc":
+        studio.start_run(who, request("python-docs", steps=None, seconds=500))
+    behind = [hold(studio, who) for who in "defgh"]
+    assert studio.queue.place(behind[0]) == (2, pytest.approx(3 * 30 + queue.GRACE + planning.SETTING_UP))
+
+
+def test_each_sharer_can_resume_if_the_server_is_killed(studio, tmp_path, monkeypatch):
+    monkeypatch.setattr("textgen.training.folder.FIRST_SAVE", 0)
+    runs = {who: studio.start_run(who, request("python-docs", steps=ENDLESS)) for who in "ab"}
+    until(
+        lambda: all((studio.shelf.root / run / "resume/state.safetensors").exists() for run in runs.values())
+    )
+    shutil.copytree(studio.shelf.root, tmp_path / "killed" / "runs")
+    with contextlib.closing(Studio(tmp_path / "killed")) as again:
+        for who, run in runs.items():
+            assert again.view(who, run).can_resume and again.rows(who)[0].cells["gru"].result["steps"]
 
 
 def test_private_texts_are_never_shared(studio):

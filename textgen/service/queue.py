@@ -39,6 +39,10 @@ class Job:
     def run(self) -> None:
         raise NotImplementedError
 
+    def visitors(self) -> int:
+        """Those who share a job put their turns together."""
+        return 1
+
     def seconds_left(self, cap: float = math.inf) -> float:
         return max(0, min(self.seconds, cap) - self.used)
 
@@ -135,7 +139,9 @@ class JobQueue:
         owner, others = jobs[0].owner, {job.owner for job in jobs} - {jobs[0].owner}
         if owner == HOST:
             return math.inf
-        return GRACE + limits.visitor_seconds(limits.WAITING_RUNS if HOST in others else len(others))
+        if HOST in others:
+            return GRACE + limits.visitor_seconds(limits.WAITING_RUNS)
+        return GRACE + min(limits.ALONE_SECONDS, jobs[0].visitors() * limits.visitor_seconds(len(others)))
 
     def _keep_time(self) -> None:
         """At its cap a job is simply stopped. A run can then be resumed."""

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from textgen.data.named import NAMED
@@ -67,7 +68,8 @@ class TrainingJob(Job):
         self.baselines: dict[str, float] = item.baselines
         self.figures = Figures()  # of its text, once that is read
         self._lock = threading.Lock()  # over the members
-        self._open, self._linked = True, (0, 0)
+        self._open = True
+        self._linked: dict[Item, int] = {}  # the time of the save that each member has
 
     @property
     def description(self) -> Message:  # type: ignore[override]
@@ -83,6 +85,9 @@ class TrainingJob(Job):
             corpus=corpus if corpus in NAMED else Message("a text of their own"),
         )
 
+    def visitors(self) -> int:
+        return len(self.members)
+
     def has(self, owner: str) -> bool:
         return any(item.owner == owner and item not in self.leaving for item in self.members)
 
@@ -95,9 +100,8 @@ class TrainingJob(Job):
     def leave(self, item: Item) -> bool:
         """Let the others go on without this member. False if there are no others: the job must stop."""
         with self._lock:
-            if not (
-                staying := [each for each in self.members if each is not item and each not in self.leaving]
-            ):
+            staying = [each for each in self.members if each is not item and each not in self.leaving]
+            if not staying:
                 self._open = False
                 return False
             self.owner = staying[0].owner
@@ -129,6 +133,8 @@ class TrainingJob(Job):
     def release(self) -> None:
         with self._lock:
             self._open, self.race = False, None
+        for item in self.members if self.error else ():
+            self.library.forget(item)  # the disk may have later models
         if self.key:
             shutil.rmtree(self.folder.path, ignore_errors=True)
 
@@ -169,8 +175,8 @@ class TrainingJob(Job):
             counting = counting or self._count(race)
             while not (self.stop.is_set() or wait([counting], 0.1).done):
                 pass
-        elif counting:
-            counting.cancel()
+        if counting and not counting.cancel():
+            self._take_baselines(counting)
         with self._lock:
             self._open = False
         self._hand_over(race, self.members, race.finished)
@@ -183,23 +189,25 @@ class TrainingJob(Job):
                 self.members = [item for item in self.members if item not in leaving]
                 self.leaving = [item for item in self.leaving if item not in leaving]
         with contextlib.suppress(OSError, TextgenError):  # so that each can resume if the server is killed
-            if (
-                self.key
-                and (now := (self.folder.state_path.stat().st_mtime_ns, len(self.members))) != self._linked
-            ):
-                self._linked = now
-                for item in self.members:
-                    _link_files(self.folder.path, self.library.shelf.folder(item))
+            if self.key:
+                self._share_latest_save()
         self.tools.give_way()
 
-    def _count(self, race: Race) -> Future[dict[str, float]]:
-        def take(done: Future[dict[str, float]]) -> None:
-            if not (done.cancelled() or done.exception()):
-                self.baselines = done.result()
+    def _share_latest_save(self) -> None:
+        saved = self.folder.state_path.stat().st_mtime_ns
+        for item in self.members:
+            if self._linked.get(item) != saved:
+                self._linked[item] = saved
+                _link_files(self.folder.path, self.library.shelf.folder(item))
 
+    def _count(self, race: Race) -> Future[dict[str, float]]:
         counting = self.tools.baselines.count(race)
-        counting.add_done_callback(take)
+        counting.add_done_callback(self._take_baselines)
         return counting
+
+    def _take_baselines(self, counting: Future[dict[str, float]]) -> None:
+        if counting.done() and not (counting.cancelled() or counting.exception()):
+            self.baselines = counting.result()
 
     def _offer(self, models: list[Model], items: Sequence[Item]) -> None:
         for item in items:
@@ -221,13 +229,26 @@ class TrainingJob(Job):
                     _link_files(self.folder.path, own.path)
                 shelf.save(item)
             except TextgenError as error:
-                saving = _saving(own, models, None if finished else race, self.request)
+                saving = partial(self._save_later, own, models, None if finished else race, error.message)
                 size = memory_of(models) * (1 if finished else 3)
                 self.library.unsaved[item] = Unsaved(_named(models, item), saving, size, error.message)
             else:
                 if finished:
                     shutil.rmtree(own.state_path.parent, ignore_errors=True)
         self.tools.quota.settle(items)
+
+    def _save_later(self, own: RunFolder, models: list[Model], race: Race | None, why: Message) -> None:
+        """Write a run that the disk refused. A stopped one has kept its race, to resume where it was."""
+        if race is None:
+            for model in models:
+                model.save(own.model_path(model.cell), model.record["settings"]["half"])
+            shutil.rmtree(own.state_path.parent, ignore_errors=True)
+            return
+        if not self.done.is_set():  # the others who shared it are still training
+            raise TextgenError(why.template, **why.values)
+        own.save(race, dict(self.request.choices))
+        if own.error:
+            raise own.error
 
     def _downloading(self, done: int, total: int) -> None:
         self.downloaded, self.phase = done, "reading" if done == total else "downloading"
@@ -241,24 +262,6 @@ def _models_of(race: Race) -> list[Model]:
 
 def _named(models: list[Model], item: Item) -> list[Model]:
     return [replace(model, name=f"{item.id}/{model.cell}") for model in models]
-
-
-def _saving(
-    folder: RunFolder, models: list[Model], race: Race | None, request: RunRequest
-) -> Callable[[], None]:
-    """What will write a run once there is room. A stopped one keeps its race, to resume where it was."""
-
-    def save() -> None:
-        if race:
-            folder.save(race, dict(request.choices))
-            if folder.error:
-                raise folder.error
-        else:
-            for model in models:
-                model.save(folder.model_path(model.cell), model.record["settings"]["half"])
-            shutil.rmtree(folder.state_path.parent, ignore_errors=True)
-
-    return save
 
 
 def _link_files(source: Path, target: Path) -> None:

@@ -118,7 +118,7 @@ class Server:
         for tunnel in tunneling.CURRENT_TUNNELS:
             if tunnel.local_port == self._blocks.server_port:
                 tunnel.kill()
-        self._blocks.server.config.timeout_graceful_shutdown = 0.2  # or it would wait for open streams
+        self._blocks.server.config.timeout_graceful_shutdown = 2  # seconds, for open requests
         self._blocks.close(verbose=False)
 
     def _address(self) -> str:
