@@ -107,3 +107,14 @@ def test_soap_is_adam_along_the_gradients_principal_axes_as_they_turn():
         step = (mean @ axes) / (1 - 0.9**number) / (square / (1 - 0.999**number)).sqrt()
         weight = weight * (1 - 0.01 * 0.1) - 0.01 * step @ axes.T
     torch.testing.assert_close(after, weight.float(), atol=2e-4, rtol=0)
+
+
+def test_the_default_schedule_warms_up_holds_and_falls_to_zero():
+    learner = Learner(network(), settings("sgd", schedule="decay", rate=2), Course(), torch.ones(10))
+    rates = [learner.rate(step, step / 100) for step in (1, 5, 10, 30, 65, 100)]
+    assert rates == pytest.approx([0.2, 1, 2, 2, 1, 0])
+
+
+@pytest.mark.fast
+def test_the_fused_update_passes_its_trial():
+    assert fastest_adam(adam_update, torch.device("cpu")) is not adam_update

@@ -58,10 +58,10 @@ class OnnxStep:
 class FastSteps:
     """The steps made from a network's weights as they were at one moment."""
 
-    def __init__(self, network: Network, threads: int, rounding: bool = True) -> None:
-        self.threads, self.digest = threads, _digest(network) if rounding else 0
+    def __init__(self, network: Network, threads: int) -> None:
+        self.threads, self.digest = threads, _digest(network)
         self.exact = OnnxStep(network, False, threads)
-        worth_it = rounding and network.sizes().multiply_adds > WORTH_ROUNDING
+        worth_it = network.sizes().multiply_adds > WORTH_ROUNDING
         self.rounded = OnnxStep(network, True, threads) if worth_it else None
         self._start = [part.detach().numpy() for part in parts_of(network.zero_state(1))]
 
@@ -103,23 +103,19 @@ class FastSteps:
 _kept: WeakKeyDictionary[Network, FastSteps] = WeakKeyDictionary()
 
 
-def fast_steps(network: Network, threads: int, plain: bool = False, once: bool = False) -> FastSteps | None:
-    """Steps that stand for the network as it is now, if there are any. For use `once`, none is rounded."""
+def fast_steps(network: Network, threads: int, plain: bool = False) -> FastSteps | None:
+    """Steps that stand for the network as it is now, if there are any."""
     if not trial.allowed(network, plain):
         return None
     try:
         kept = _kept.get(network)
         if kept and (kept.threads, kept.digest) == (threads, _digest(network)) and kept.stands_for(network):
             return kept
-        steps = FastSteps(network, threads, rounding=not once)
+        steps = _kept[network] = FastSteps(network, threads)
     except Exception:
         logging.getLogger("textgen").debug("The network has no fast step", exc_info=True)
         return None
-    if not steps.stands_for(network):
-        return None
-    if not once:
-        _kept[network] = steps
-    return steps
+    return steps if steps.stands_for(network) else None
 
 
 def _digest(network: Network) -> int:

@@ -16,7 +16,7 @@ def onnx_file(model: Model) -> bytes:
         graph, _ = step_graph(model.network, whole=True)
     except Unsupported as call:
         raise TextgenError("This cell calls {call}, which cannot be exported to ONNX.", call=call) from None
-    if not FastSteps(model.network, threads=1, rounding=False).stands_for(model.network):
+    if not FastSteps(model.network, threads=1).stands_for(model.network):
         raise TextgenError("The exported step would not give this model's numbers, so it was not written.")
     about = {
         "vocabulary": json.dumps(model.vocabulary.tokens),

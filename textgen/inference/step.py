@@ -42,9 +42,9 @@ class PlainStep:
 class Steps:
     """The steps for a network as it is now: the fast ones if they stand for it, or else the plain one."""
 
-    def __init__(self, network: Network, plain: bool = False, threads: int = 0, once: bool = False) -> None:
+    def __init__(self, network: Network, plain: bool = False, threads: int = 0) -> None:
         self.plain = plain
-        self.fast = fast_steps(network, threads or hardware.cores(), plain, once)
+        self.fast = fast_steps(network, threads or hardware.cores(), plain)
         self.exact: Step = self.fast.exact if self.fast else PlainStep(network)
 
     def for_sampling(self, settings: Sampling) -> Step:

@@ -113,7 +113,7 @@ class Learner:
                 return
 
     def warm_up(self, batch: Batch) -> None:
-        """Go through a step's arithmetic and change nothing: a GPU sets itself up on first use."""
+        """Go through a step's arithmetic and change nothing: its first use is slow, on a GPU above all."""
         with torch.enable_grad():
             state = self.network.train().zero_state(len(batch.fresh))
             (self.fast or next_token_loss)(self.network, batch, state, Dropout())[0].backward()

@@ -18,7 +18,6 @@ from textgen.data.corpus import Corpus
 from textgen.data.vocabulary import EOS
 from textgen.inference import generation
 from textgen.inference.scoring import perplexity_of, text_losses
-from textgen.inference.step import Steps
 from textgen.messages import TextgenError
 from textgen.models import hardware
 from textgen.models.checkpoint import Model
@@ -173,9 +172,11 @@ class Race:
 
     def _write(self, network: Network) -> str | None:
         course, model = self.plan.course, Model(network, self.corpus.tokenizer, self.corpus.vocabulary)
-        settings = Sampling(length=course.sample_length, seed=course.seed)
+        settings = Sampling(
+            length=course.sample_length, seed=course.seed, plain=True
+        )  # too short to be worth a fast step
         with contextlib.suppress(TextgenError), np.errstate(all="ignore"):  # it may be diverging
-            return generation.start(model, "", settings, Steps(network, course.plain, 1, once=True)).advance()
+            return generation.start(model, "", settings).advance()
         return None
 
     def _written(self, wait: bool = False) -> Iterator[Event]:

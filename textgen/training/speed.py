@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import platform
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -20,7 +19,7 @@ from textgen.storage import home, write_atomically
 from textgen.training.learner import Learner
 
 GPU_SPEED = 1e12  # a guess: no GPU has been measured
-SHAPE, VOCABULARY, WINDOW, BATCH, STEPS = Shape(64, 256, 1, False), 128, 24, 32, 5  # what is timed
+SHAPE, VOCABULARY, WINDOW, BATCH, SECONDS = Shape(64, 256, 1, False), 128, 24, 32, 0.15  # what is timed
 SHARING = 0.8  # n cores are about n to this power times as fast as one
 
 
@@ -51,13 +50,15 @@ def _one_core(precision: str, plain: bool) -> float:
 
 
 def _measure(course: Course) -> float:
-    """The quickest of a few steps on one thread, so that other work on the machine hardly counts."""
+    """One thread's own CPU time, so that other work on the machine hardly counts."""
     with hardware.seeded(0):
         network, ids = Network(LSTM, VOCABULARY, SHAPE), torch.randint(4, VOCABULARY, (WINDOW + 1, BATCH))
     settings = Learning("adam", 0.001, beta2=0.99, weight_decay=0, dropout=0, weight_drop=0, slow_start=0)
-    learner, times = Learner(network, settings, course, torch.ones(VOCABULARY)), []
-    for _ in range(STEPS):
-        started = time.perf_counter()
-        learner.learn([Batch(ids[:-1], ids[1:], ids[0] < 0)], [0])
-        times.append(time.perf_counter() - started)
-    return network.sizes().multiply_adds * WINDOW * BATCH / min(times)
+    learner, batch = (
+        Learner(network, settings, course, torch.ones(VOCABULARY)),
+        Batch(ids[:-1], ids[1:], ids[0] < 0),
+    )
+    learner.warm_up(batch)
+    while learner.standing.seconds < SECONDS:
+        learner.learn([batch], [0])
+    return network.sizes().multiply_adds * learner.standing.tokens / learner.standing.seconds

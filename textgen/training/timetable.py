@@ -92,12 +92,13 @@ class Timetable:
         last = self.step == self.last_step or out_of_time
         if last or (self.course.check_every and self.step % self.course.check_every == 0):
             due.add("check")
-        if not self.course.check_every and self._wants_check() and self._can_afford("check", "sample"):
+        if not self.course.check_every and self._wants_check() and self._can_afford("check"):
             due.add("check")
         if every := self.course.sample_every:
             sampled = self.step % every == 0
         else:
-            sampled = last or (("check" in due or self.step == 1) and self._can_afford("sample"))
+            wanted = "check" in due or self.step == 1
+            sampled = last or (wanted and self._can_afford("sample", "check"))  # the next check comes first
         if sampled:
             due.add("sample")
         if "check" in due:
