@@ -52,6 +52,12 @@ def test_different_vocabularies_are_plotted_in_bits_per_character(runs):
     assert figure.data[2].y[-1] < curve(runs["words"].models[0], "valid")[-1]  # a word is several characters
 
 
+def test_an_older_character_model_is_also_given_in_bits(runs):
+    [old] = textgen.load("shakespeare/gru")
+    figure = textgen.plot(old, runs["words"])
+    assert figure.data[0].y == pytest.approx([1.442695 * loss for loss in curve(old, "valid")])
+
+
 def test_nothing_to_plot_or_a_wrong_axis_is_refused(runs):
     for arguments, options in (((), {}), ((runs["chars"],), {"x": "steps"})):
         with pytest.raises(textgen.TextgenError):

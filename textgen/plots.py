@@ -57,15 +57,15 @@ class BitsPerChar:
         return (loss * self.tokens / math.log(2) + 8 * self.unknown_bytes) / self.characters
 
     @classmethod
-    def recorded_in(cls, provenance: Any) -> "BitsPerChar | None":
-        """From a model's record, which may be old or a stranger's."""
+    def recorded_in(cls, provenance: Any, tokens: str = "") -> "BitsPerChar | None":
+        """From a model's record, which may be old or a stranger's. `tokens` is its kind of token."""
         with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
             counts = [
                 int(provenance["valid_text"][name]) for name in ("tokens", "characters", "unknown_bytes")
             ]
             if min(counts[:2]) > 0 and 0 <= min(counts) <= max(counts) < 1e12:
                 return cls(*counts)
-        return None
+        return cls(1, 1, 0) if tokens == "char" else None  # a token is a character
 
 
 @dataclass(frozen=True)
@@ -203,7 +203,11 @@ def plot(*runs: Models, x: Axis = "tokens", cells: Cells = ()) -> "go.Figure":
         histories = {model.cell: view_of(model).history for model in models}
         unique = name if name and names.count(name) == 1 else f"{name or 'run'} {number}"
         curves.append(
-            Curves(unique, histories, bits=BitsPerChar.recorded_in(models[0].record.get("provenance")))
+            Curves(
+                unique,
+                histories,
+                bits=BitsPerChar.recorded_in(models[0].record.get("provenance"), models[0].tokenizer.kind),
+            )
         )
     bits = not comparable([model for models in loaded for model in models])
     if bits and (lacking := [each.name for each in curves if not each.bits]):

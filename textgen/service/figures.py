@@ -41,8 +41,9 @@ class Figures:
 
 def about_text(tokenizer: Tokenizer, vocabulary: Vocabulary, provenance: Mapping[str, Any]) -> Figures:
     """Perplexities compare over one held-out text, cut into the same tokens. The record is not trusted."""
-    bits = BitsPerChar.recorded_in(provenance)
-    text = repr((tokenizer, bits or provenance.get("fingerprint"))) + END.join(vocabulary.tokens)
+    counted = BitsPerChar.recorded_in(provenance)
+    text = repr((tokenizer, counted or provenance.get("fingerprint"))) + END.join(vocabulary.tokens)
+    bits = BitsPerChar.recorded_in(provenance, tokenizer.kind)
     return Figures({}, hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16], bits)
 
 

@@ -1,6 +1,5 @@
 """The part of the Train tab that lists runs, compares them and looks after them."""
 
-
 from textgen import plots
 from textgen.service.identity import HOST
 from textgen.service.records import RunRow, RunView
