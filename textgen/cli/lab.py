@@ -1,43 +1,80 @@
 """`textgen lab`."""
 
+import re
+from collections.abc import Sequence
+
 from tqdm import tqdm
 
-from textgen.cli.output import harmless, note, print_table
+from textgen.cli.output import note, print_table
+from textgen.data.tokenizer import CJK
 from textgen.lab import question
-from textgen.lab.recording import SEEDS, SHORT, record, store
-from textgen.messages import TextgenError
+from textgen.lab.examples import example
+from textgen.lab.question import Asked, Evidence, Grid, Label
+from textgen.lab.recording import SHORT, Experiment, Recording, record, store, stored
+from textgen.messages import TextgenError, harmless
+from textgen.messages import number as figure
+from textgen.models.catalog import load
+
+WIDEST_COLUMN = 100  # characters: a table of longer texts is printed a text at a time
 
 
-def lab(number: str, text: str | None, again: bool, **options: bool) -> None:
-    asked, recording = question(number), None
-    if text is not None and asked.options:
+def lab(number: str, text: str | None, again: bool, models: str | None = None, **options: bool) -> None:
+    """`number` may also name one of a question's recordings, such as 9-costs."""
+    asked = question(number.partition("-")[0])
+    live = any(part.reads for part in asked.parts.values())
+    if not live and (text is not None or models):
         raise TextgenError("Question {number} takes no text.", number=number)
-    if again or options["record"]:
-        if not asked.experiment:
-            raise TextgenError("Question {number} always runs live: it has no recording.", number=number)
-        with tqdm(total=1, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}") as bar:
+    chosen = [each for each in asked.experiments if number in (each.name, str(asked.number))]
+    if not chosen and (again or options["record"] or "-" in number):
+        raise TextgenError("There is no recording {name!r:.20}.", name=number)
+    short = {each: _run(each, SHORT) for each in chosen if again}
+    for experiment in chosen if options["record"] else ():
+        note(f"Wrote {store(experiment, _run(experiment, 1))}")
 
-            def watch(race: int, share: float) -> None:
-                bar.set_description_str(f"race {race}", refresh=False)
-                bar.update(share - bar.n)
+    name = models or _set_for(text or "")
+    loaded = load(name) if live else []
+    print(f"{asked.number}. {asked.title}")
+    for part in asked.parts.values():
+        typed = example(part.reads or "", name) or example(part.reads or "", "ag-news")
+        given = Asked(typed if text is None else text, loaded, recording=lambda e: short.get(e) or stored(e))
+        evidence = part.evidence(given)
+        print(f"\n[{part.title}] {part.method}\n")
+        _print(evidence)
 
-            seeds = SEEDS if asked.trains and not again else 1
-            recording = record(asked.experiment, seeds, SHORT if again else 1, watch=watch)
-        if not again:
-            note(f"Wrote {store(asked.number, recording)}")
 
-    print(f"{asked.number}. {asked.title}\n\n{asked.method}")
-    shown: list[object] = []
-    values: list[str | None] = [*asked.options] or [text]
-    for value in values:
-        evidence = asked.evidence(value, recording=recording)
-        cells = ([" ".join(str(cell).split()) for cell in row] for row in evidence.rows)
-        rows = [dict(zip(map(str, evidence.header), row, strict=True)) for row in cells]
-        caption = " ".join(map(str, evidence.caption + evidence.sources()))
-        if rows not in shown:  # some controls change only the picture
-            print(f"\n[{asked.options[value]}]" if value in asked.options and not evidence.command else "")
-            print_table(rows)
-        for line in (caption, evidence.command):
-            if line and line not in shown:
-                print(harmless(line))
-        shown += [rows, caption]
+def _set_for(text: str) -> str:
+    """The verse models for a text that is mostly Chinese."""
+    chinese = len(re.findall(f"[{CJK}]", text))
+    return "tang-poems" if chinese > len(re.findall("[A-Za-z]+", text)) else "ag-news"
+
+
+def _run(experiment: Experiment, scale: float) -> Recording:
+    with tqdm(total=1, bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}") as bar:
+
+        def watch(race: int, share: float) -> None:
+            bar.set_description_str(f"race {race}", refresh=False)
+            bar.update(share - bar.n)
+
+        return record(experiment, scale, watch)
+
+
+def _print(evidence: Evidence) -> None:
+    if isinstance(grid := evidence.picture, Grid):
+        rows = zip(grid.rows, grid.numbers, strict=True)
+        _print_rows(["", *grid.columns], [[name, *map(figure, numbers)] for name, numbers in rows])
+    _print_rows(evidence.header, evidence.rows)
+    print(harmless(" ".join(map(str, evidence.caption))))
+    for recording in evidence.recordings:
+        print(recording.source())
+    for line in evidence.settings():
+        print(f"  {harmless(line)}")
+
+
+def _print_rows(header: Sequence[Label], rows: Sequence[Sequence[Label]]) -> None:
+    table = [
+        {str(h): " ".join(str(cell).split()) for h, cell in zip(header, row, strict=True)} for row in rows
+    ]
+    if max(len(cell) for row in table for cell in row.values()) > WIDEST_COLUMN:
+        print(*(harmless(f"{name}: {cell}\n") for row in table for name, cell in row.items()), sep="\n")
+    else:
+        print_table(table)

@@ -2,74 +2,87 @@
 
 from textgen.data.corpus import load_corpus
 from textgen.data.files import read_text
-from textgen.data.tokenizer import Tokenizer
-from textgen.data.vocabulary import UNK, Tally
-from textgen.lab.question import Asked, Chips, Evidence, Label, Question
-from textgen.lab.recording import Numbers, Trial
+from textgen.data.tokenizer import END, Tokenizer
+from textgen.data.vocabulary import EOS, UNK, Tally
+from textgen.lab.question import Asked, Chips, Evidence, Label, Part, Question
+from textgen.lab.recording import Experiment, Numbers, Trial
 from textgen.messages import Message
 
-KINDS = ("char", "word", "whitespace")
+KINDS = {
+    "char": Message("By character"),
+    "subword": Message("By subword"),
+    "word": Message("By word"),
+    "whitespace": Message("At spaces"),
+}
 CORPORA = ("ag-news", "tang-poems")
 
 
 def experiment(trial: Trial) -> Numbers:
     numbers = {}
-    settings = {"tokens": "char", "lower": True, "vocab_size": 0}
     for name in CORPORA:
-        trial.races.append({"corpus": name, "settings": settings})
-        corpus = load_corpus(name, settings)
-        train, valid = (
-            "".join(map(corpus.vocabulary.spell, ids[: int(len(ids) * trial.scale)].tolist()))
-            for ids in (corpus.train, corpus.held_out["valid"])
-        )
+        trial.races.append({"corpus": name, "settings": {"tokens": "subword"}})
+        corpus = load_corpus(name, {"tokens": "subword"})
+        parts = [
+            ids[: int(len(ids) * trial.scale)].tolist() for ids in (corpus.train, corpus.held_out["valid"])
+        ]
+        texts = []
+        for ids in parts:  # subwords leave nothing unknown, so they spell the very text that was read
+            pieces = corpus.tokenizer.spaced(map(corpus.vocabulary.spell, ids))
+            texts.append("".join(END if i == EOS else piece for i, piece in zip(ids, pieces, strict=True)))
         for kind in KINDS:
-            vocabulary = Tally(train, Tokenizer(kind)).vocabulary(cap=0, min_count=1)
-            unknown = Tally(valid, Tokenizer(kind)).ids(vocabulary) == UNK
+            tokenizer = corpus.tokenizer if kind == "subword" else Tokenizer.new(kind, lower=True)
+            train, valid = (text if kind == "subword" else tokenizer.prepare(text) for text in texts)
+            vocabulary = corpus.vocabulary if kind == "subword" else Tally(train, tokenizer).vocabulary(0, 1)
+            unknown = Tally(valid, tokenizer).ids(vocabulary) == UNK
             numbers[f"{name} {kind} vocabulary"] = [float(len(vocabulary))]
             numbers[f"{name} {kind} unknown"] = [float(unknown.mean())]
     return numbers
 
 
+EXPERIMENT = Experiment("1", experiment, seeds=1)
+
+
 def show(asked: Asked) -> Evidence:
-    recording, text = asked.recording, read_text(asked.value.strip(), lines=False).text
-    models = [asked.load(name)[0] for name in (*CORPORA, "shakespeare")]
-    known = {token for model in models for token in model.vocabulary.tokens}
-    chips = {}
-    for kind in KINDS:
-        tokenizer = Tokenizer(kind, lower=True)
-        chips[kind] = [(token, token in known) for token in tokenizer.split(tokenizer.prepare(text))]
-    unknown = (sum(not is_known for _, is_known in row) / len(row) for row in chips.values())
+    recording, model = asked.recording(EXPERIMENT), asked.lead
+    text, news = read_text(asked.text.strip(), lines=False).text, asked.load("ag-news")[0].tokenizer
+    tokenizers = {kind: Tokenizer.new(kind, lower=kind != "subword") for kind in KINDS}
+    tokenizers |= {news.kind: news, model.tokenizer.kind: model.tokenizer}
+    chips: dict[str, list[tuple[str, bool]]] = {}
+    for kind, tokenizer in tokenizers.items():
+        tokens = tokenizer.split(tokenizer.prepare(text))
+        known = (kind != model.tokenizer.kind or i != UNK for i in model.vocabulary.encode(tokens).tolist())
+        chips[kind] = list(zip(tokenizer.shown(tokens), known, strict=True))
 
     def recorded(name: str, fact: str, style: str) -> list[str]:
         return [recording[f"{name} {kind} {fact}"].show(style=style) for kind in KINDS]
 
     rows: list[list[Label]] = [
         [Message("Your text: tokens"), *(str(len(row)) for row in chips.values())],
-        [Message("Your text: unknown"), *(f"{share:.0%}" for share in unknown)],
         [Message("News: vocabulary"), *recorded("ag-news", "vocabulary", ",.0f")],
         [Message("News: unknown"), *recorded("ag-news", "unknown", ".1%")],
         [Message("Verse: vocabulary"), *recorded("tang-poems", "vocabulary", ",.0f")],
         [Message("Verse: unknown"), *recorded("tang-poems", "unknown", ".1%")],
     ]
+    own = chips[model.tokenizer.kind]
     caption = Message(
-        "Your text is {chars:,} characters, or {words:,} word tokens. Split at spaces, {share:.0%} of "
-        "the held-out Chinese verse is tokens that training never saw.",
-        chars=len(chips["char"]), words=len(chips["word"]),
+        "The chosen models split as in the row “{kind}”. Of those {count:,} tokens, {unknown:,} are unknown to "
+        "them, and are outlined. Split at spaces, {share:.0%} of the held-out Chinese verse is unknown.",
+        kind=KINDS[model.tokenizer.kind], count=len(own), unknown=sum(not known for _, known in own),
         share=recording["tang-poems whitespace unknown"].middle[0],
     )  # fmt: skip
-    return Evidence(Chips(chips), ["", *KINDS], rows, [caption], recording=recording)
+    picture = Chips([(KINDS[kind], row) for kind, row in chips.items()])
+    return Evidence(picture, ["", *KINDS.values()], rows, [caption], [model], [recording])
 
 
+METHOD = Message(
+    "Your text is split live. Subwords keep their case, and are the news models' unless the chosen models "
+    "have their own; a character that they lack is spelt in bytes, shown as dots. For each corpus, the "
+    "vocabulary is 8,000 subwords, or else every lower-cased token of the training part. The unknown rate "
+    "is measured on the held-out part."
+)
 QUESTION = Question(
     1,
     Message("Why must text be split into tokens, and does it matter how?"),
-    Message(
-        "Your text is lower-cased and split live. A token of it counts as unknown, and is outlined, if no "
-        "shipped model has it. For each corpus, the vocabulary is every token of the training part, and "
-        "the unknown rate is measured on the held-out part."
-    ),
-    show,
-    example="The market rose, but oil didn't. 今天山中下雨，明天再去看花。",
-    experiment=experiment,
-    trains=False,
+    {"tokens": Part(Message("Four ways to split"), METHOD, show, "mixed")},
+    [EXPERIMENT],
 )

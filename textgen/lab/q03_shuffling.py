@@ -1,12 +1,13 @@
 """What if the data is not shuffled? Prose and then code, in blocks, against the same windows mixed."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from textgen.data.corpus import Corpus, load_corpus
-from textgen.lab.question import Asked, Chart, Evidence, Label, Question, Series
-from textgen.lab.recording import TEXTBOOK, Numbers, Trial, prose
+from textgen.lab.question import Asked, Chart, Evidence, Homework, Label, OwnRun, Part, Question, Series
+from textgen.lab.recording import TEXTBOOK, Experiment, Numbers, Trial, prose
 from textgen.messages import Message
 from textgen.settings import CELLS
 
@@ -17,7 +18,7 @@ SOURCES = {"prose": Message("prose"), "code": Message("code")}
 
 def two_sources(tokens_each: int) -> Corpus:
     names = dict(zip(SOURCES, (prose(), "python-source"), strict=True))
-    both = load_corpus(list(names.values()))
+    both = load_corpus(list(names.values()), {"running_text": True})
     parts = {key: load_corpus(name, like=(both.tokenizer, both.vocabulary)) for key, name in names.items()}
     return replace(
         both,
@@ -38,9 +39,13 @@ def experiment(trial: Trial) -> Numbers:
     return numbers
 
 
-def show(asked: Asked) -> Evidence:
-    recording, steps = asked.recording, asked.recording["steps"].middle
-    loss = {(order, s): recording[f"{asked.value} {order} {s}"] for order in ORDERS for s in SOURCES}
+EXPERIMENT = Experiment("3", experiment)
+
+
+def show(cell: str, asked: Asked) -> Evidence:
+    recording = asked.recording(EXPERIMENT)
+    steps = recording["steps"].middle
+    loss = {(order, s): recording[f"{cell} {order} {s}"] for order in ORDERS for s in SOURCES}
     series = [
         Series(Message("{order}: {source}", order=ORDERS[order], source=SOURCES[source]), colour, steps,
                loss[order, source], style)
@@ -56,18 +61,26 @@ def show(asked: Asked) -> Evidence:
         **{s: loss["unshuffled", s].middle[-1] - loss["shuffled", s].middle[-1] for s in SOURCES},
     )
     chart = Chart(Message("Steps"), Message("Held-out loss"), series)
-    return Evidence(chart, [Message("Final loss"), *SOURCES.values()], rows, [caption], recording=recording)
+    return Evidence(
+        chart, [Message("Final loss"), *SOURCES.values()], rows, [caption], recordings=[recording]
+    )
 
 
+def own_runs() -> list[OwnRun]:
+    settings = {**TEXTBOOK, "cells": ["lstm"], "schedule": "constant", "epochs": 1}
+    names = {"unshuffled": Message("In order"), "shuffled": Message("Shuffled")}
+    return [OwnRun(name, settings | {"order": order}, prose()) for order, name in names.items()]
+
+
+METHOD = Message(
+    "The training text is English prose followed by as much Python code, read twice. Both runs start "
+    "from the same weights, see the same windows and reset the state for each window. Only the order "
+    "differs. Each source has held-out text of its own."
+)
 QUESTION = Question(
     3,
     Message("What goes wrong if the training data is not shuffled?"),
-    Message(
-        "The training text is English prose followed by as much Python code, read twice. Both runs start "
-        "from the same weights, see the same windows and reset the state for each window. Only the order "
-        "differs. Each source has held-out text of its own."
-    ),
-    show,
-    options={cell: cell.upper() for cell in CELLS},
-    experiment=experiment,
+    {cell: Part(cell.upper(), METHOD, partial(show, cell)) for cell in CELLS},
+    [EXPERIMENT],
+    Homework(Message("An LSTM reads one text once: in order, and with its windows shuffled."), own_runs),
 )

@@ -5,49 +5,49 @@ from dataclasses import replace
 import numpy as np
 
 from textgen.data.corpus import load_corpus
+from textgen.data.named import built_in_text
 from textgen.inference.scoring import perplexity_of
 from textgen.lab import writing
-from textgen.lab.question import Asked, Chart, Evidence, Label, Question, Series
-from textgen.lab.recording import TEXTBOOK, Numbers, Spread, Trial, prose
+from textgen.lab.question import Asked, Chart, Evidence, Homework, Label, OwnRun, Part, Question, Series
+from textgen.lab.recording import TEXTBOOK, Experiment, Numbers, Spread, Trial, prose
 from textgen.messages import Message, number
+from textgen.settings import Sampling
 
 TEMPERATURES = (0, 0.5, 0.8, 1.0, 1.2, 1.5)
-NEWS = f"""{writing.PASSAGE}
-Heavy rain forced thousands of people from their homes in the south of the country on Friday, and \
-officials said that roads to several towns could stay closed until the end of the week.
-The home team won its third straight game on Sunday night, scoring twice in the last ten minutes to \
-move within two points of the league leaders.
-A new version of the software will go on sale in March, the company said, with better security and a \
-lower price for schools and small businesses."""
+SAMPLES = 3  # at each temperature
+FEWEST_TOKENS = 20  # a shorter text has no room to repeat itself
 
 
 def sweep(asked: Asked) -> Evidence:
-    [_, model, _], tokens, ids = writing.read(replace(asked, value=NEWS))
-    length, scores, repeats = len(ids) - writing.OPENING, [], []
-    for temperature in TEMPERATURES:
-        texts = [writing.write(model, tokens, temperature, length, seed) for seed in range(2)]
-        scores.append(float(np.exp(np.log([writing.perplexity(model.network, t) for t in texts]).mean())))
-        repeats.append(100 * float(np.mean(list(map(writing.repeated_pairs, texts)))))
-    real, real_repeats = writing.perplexity(model.network, ids), 100 * writing.repeated_pairs(ids)
+    model, ids = asked.lead, writing.read(asked, FEWEST_TOKENS)
+    settings = [Sampling(t, length=len(ids), seed=seed) for t in TEMPERATURES for seed in range(SAMPLES)]
+    texts, scores, repeats = writing.write(replace(asked, models=[model]), model, settings), [], []
+    for first in range(0, len(texts), SAMPLES):
+        asked.tick(1)
+        alike = texts[first : first + SAMPLES]
+        scores.append(float(np.exp(np.log([writing.perplexity(model.network, t) for t in alike]).mean())))
+        repeats.append(100 * float(np.mean([writing.repeated(model, text) for text in alike])))
+    real, real_repeats = writing.perplexity(model.network, ids), 100 * writing.repeated(model, ids)
+    own, yours = Message("{cell}, by temperature", cell=model.cell.upper()), Message("Your text")
+    names: list[Label] = [f"{t:g}" for t in TEMPERATURES]
     series = [
-        Series(Message("The LSTM's own text, by temperature"), "lstm", scores, repeats, "points",
-               [f"{t:g}" for t in TEMPERATURES]),
-        Series(Message("Written news"), "first", [real], [real_repeats], "points"),
-    ]  # fmt: skip
+        Series(own, model.cell, scores, repeats, "points", names),
+        Series(yours, "first", [real], [real_repeats], "points"),
+    ]
     rows: list[list[Label]] = [
-        [f"{t:g}", number(score), f"{share:.0f}%"]
-        for t, score, share in zip(TEMPERATURES, scores, repeats, strict=True)
+        [name, number(score), f"{share:.0f}%"]
+        for name, score, share in zip([*names, yours], [*scores, real], [*repeats, real_repeats], strict=True)
     ]
     lowest, nearest = int(np.argmin(scores)), int(np.abs(np.log(np.array(scores) / real)).argmin())
     caption = Message(
-        "The lowest perplexity, {lowest}, comes at temperature {cold:g}, where {share:.0f}% of the token "
-        "pairs are repeats. The written news scores {real}, nearest to temperature {near:g}.",
+        "The lowest perplexity, {lowest}, comes at temperature {cold:g}, where {share:.0f}% of the runs of "
+        "{span} tokens are repeats. Your text scores {real}, nearest to temperature {near:g}.",
         lowest=number(scores[lowest]), cold=TEMPERATURES[lowest], share=repeats[lowest],
-        real=number(real), near=TEMPERATURES[nearest],
+        span=writing.repeat_span(model), real=number(real), near=TEMPERATURES[nearest],
     )  # fmt: skip
-    header: list[Label] = [Message("Temperature"), Message("Perplexity"), Message("Repeated pairs")]
-    chart = Chart(Message("Perplexity"), Message("Repeated pairs (%)"), series, log="x")
-    return Evidence(chart, header, rows, [caption], [model])
+    header: list[Label] = [Message("Temperature"), Message("Perplexity"), Message("Repeats")]
+    chart = Chart(Message("Perplexity"), Message("Repeats (%)"), series, log="x")
+    return Evidence(chart, header, rows, [caption, *writing.unknown_warning(ids)], [model])
 
 
 def experiment(trial: Trial) -> Numbers:
@@ -61,8 +61,11 @@ def experiment(trial: Trial) -> Numbers:
     return {"epochs": epochs, "training": history["seen"]["loss"], "held-out": history["valid"]["loss"]}
 
 
+EXPERIMENT = Experiment("5", experiment)
+
+
 def overfitting(asked: Asked) -> Evidence:
-    recording = asked.recording
+    recording = asked.recording(EXPERIMENT)
     epochs, seen, unseen = recording["epochs"].middle, recording["training"], recording["held-out"]
     series = [
         Series(Message("Training text"), "lstm", epochs, seen, "dot"),
@@ -83,18 +86,38 @@ def overfitting(asked: Asked) -> Evidence:
     )  # fmt: skip
     header: list[Label] = [Message("Epoch"), Message("Training loss"), Message("Held-out loss")]
     chart = Chart(Message("Epoch"), Message("Loss (nats per token)"), series)
-    return Evidence(chart, header, rows, [caption], recording=recording)
+    return Evidence(chart, header, rows, [caption], recordings=[recording])
 
 
+def own_runs() -> list[OwnRun]:
+    settings = {**TEXTBOOK, "cells": ["lstm"], "schedule": "constant", "steps": 500}
+    return [OwnRun(Message("Overfitting"), settings, text=built_in_text("python-docs")[:12_000])]
+
+
+PARTS = {
+    "temperature": Part(
+        Message("Temperature"),
+        Message(
+            "At each temperature the model writes three texts as long as yours, with seeds 0 to 2. Every "
+            "text is scored at temperature 1."
+        ),
+        sweep,
+        "passage",
+    ),
+    "overfitting": Part(
+        Message("Overfitting"),
+        Message("An LSTM with no dropout reads one small text over and over."),
+        overfitting,
+    ),
+}
 QUESTION = Question(
     5,
     Message("Is a lower perplexity always better?"),
-    Message(
-        "Temperature: the shipped news LSTM continues three tokens twice at each temperature, for as "
-        "long as some news items written for this page. Every text is scored at temperature 1. "
-        "Overfitting: an LSTM with no dropout reads one small text over and over."
+    PARTS,
+    [EXPERIMENT],
+    Homework(
+        Message("An LSTM with no dropout reads 12,000 characters of Python's manual about 70 times."),
+        own_runs,
+        "overfitting",
     ),
-    lambda asked: (sweep if asked.value == "temperature" else overfitting)(asked),
-    options={"temperature": Message("Temperature"), "overfitting": Message("Overfitting")},
-    experiment=experiment,
 )

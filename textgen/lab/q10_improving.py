@@ -5,8 +5,8 @@ from typing import Any
 
 from textgen.data.corpus import load_corpus
 from textgen.data.named import at_hand
-from textgen.lab.question import Asked, Chart, Evidence, Label, Question, Series
-from textgen.lab.recording import Numbers, Spread, Trial
+from textgen.lab.question import Asked, Chart, Evidence, Homework, Label, OwnRun, Part, Question, Series
+from textgen.lab.recording import TEXTBOOK, Experiment, Numbers, Trial, prose
 from textgen.messages import Message
 from textgen.settings import as_flags, resolve
 
@@ -40,47 +40,59 @@ def experiment(trial: Trial) -> Numbers:
     return {"perplexity": scores}
 
 
+EXPERIMENT = Experiment("10", experiment)
+
+
 def show(asked: Asked) -> Evidence:
-    recording, chosen = asked.recording, list(CHANGES).index(asked.value)
+    recording = asked.recording(EXPERIMENT)
     scores, names = recording["perplexity"], [name for name, _ in CHANGES.values()]
-    each = [Spread([m], [a], [b]) for m, a, b in zip(scores.middle, scores.low, scores.high, strict=True)]
-    series = [
-        Series("", "rnn" if i == chosen else "plain", [name], score, "bars", [f"{score.middle[0]:.0f}"])
-        for i, (name, score) in enumerate(zip(names, each, strict=True))
-    ]
+    bars = Series("", "rnn", names, scores, "rows", [f"{score:.0f}" for score in scores.middle])
     rows: list[list[Label]] = [
-        [name, as_flags(change), score.show(style=".0f")]
-        for (name, change), score in zip(CHANGES.values(), each, strict=True)
+        [name, as_flags(change), scores.show(i, ".0f")] for i, (name, change) in enumerate(CHANGES.values())
     ]
-    steps = range(1, len(each))
+    steps = range(1, len(names))
     biggest = min(steps, key=lambda i: scores.middle[i] / scores.middle[i - 1])
     caption = [
         Message(
-            "In equal time, perplexity goes from {first:.0f} to {last:.0f}. The largest gain: {name}.",
+            "In equal time, perplexity goes from {first:.0f} to {last:.0f}. The largest fall: {name}.",
             first=scores.middle[0], last=scores.middle[-1], name=names[biggest],
         ),
     ]  # fmt: skip
     for i in steps:
-        if each[i - 1].below(each[i]):
-            caption.append(Message("{name}: worse, in a run this short.", name=names[i]))
-        elif not each[i].below(each[i - 1]):
+        if scores.high[i - 1] < scores.low[i]:
+            caption.append(Message("{name}: higher in every seed.", name=names[i]))
+        elif scores.high[i] >= scores.low[i - 1]:
             caption.append(Message("{name}: a tie.", name=names[i]))
-    race = recording.races[chosen]
-    command = f"textgen train {race['corpus']} --out runs/{asked.value} {as_flags(race['settings'])}"
     header: list[Label] = ["", Message("Setting"), Message("Perplexity")]
-    chart = Chart("", Message("Held-out perplexity"), series)
-    return Evidence(chart, header, rows, caption, recording=recording, command=command)
+    chart = Chart(Message("Held-out perplexity"), "", [bars])
+    return Evidence(chart, header, rows, caption, recordings=[recording])
 
 
+def own_runs() -> list[OwnRun]:
+    before = {**TEXTBOOK, "cells": ["rnn"], "order": "shuffled", "schedule": "constant", "clip": 0}
+    before |= {"steps": 400, "targets": "last"}
+    return [
+        OwnRun(Message("One target per window"), before, prose()),
+        OwnRun(Message("Every position"), before | {"targets": "all"}, prose()),
+    ]
+
+
+METHOD = Message(
+    "The first run trains as a classic tutorial does: on long articles only, with one target per window. "
+    "Each later run adds one change and keeps those before it, whether they helped or not. All have "
+    "the same time, vocabulary and held-out text, and keep their best weights."
+)
 QUESTION = Question(
     10,
     Message("How can the plain RNN be improved?"),
-    Message(
-        "The first run trains as a classic tutorial does: on long articles only, with one target per window. "
-        "Each later run adds one change and keeps those before it, whether they helped or not. All have "
-        "the same time, vocabulary and held-out text, and keep their best weights."
+    {"changes": Part(Message("Six changes"), METHOD, show)},
+    [EXPERIMENT],
+    Homework(
+        Message(
+            "An RNN before and after one change. For a change of your own, show a run on the Train tab, press "
+            "“Again, with a change”, and choose the new run here."
+        ),
+        own_runs,
+        "before and after",
     ),
-    show,
-    options={key: name for key, (name, _) in CHANGES.items()},
-    experiment=experiment,
 )

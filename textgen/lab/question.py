@@ -1,16 +1,18 @@
-"""A question and its evidence, as plain data. The page and the command line each draw it."""
+"""A question and its evidence, as plain data. The page, the report and the command line each draw it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Literal
 
+from textgen.inference.scoring import Tick, comparable
+from textgen.inference.step import Steps
 from textgen.lab.recording import Experiment, Recording, Spread, stored
 from textgen.messages import Message, TextgenError
 from textgen.models import catalog
 from textgen.models.checkpoint import Model
-from textgen.settings import as_flags
+from textgen.settings import Choices, as_flags
 
 Label = str | Message
-Loader = Callable[[str], list[Model]]
 MOST_CHARACTERS = 1000
 
 
@@ -20,7 +22,7 @@ class Series:
     colour: str  # a cell, "first", "second" or "plain"
     x: Sequence[Label] | Sequence[float]
     y: Sequence[float] | Spread
-    style: str = "solid"  # or dash, dot, points or bars
+    style: str = "solid"  # or dash, dot, points, bars or rows (bars that lie on their side)
     labels: Sequence[Label] = ()  # one for each point
 
 
@@ -30,90 +32,98 @@ class Chart:
     y: Label
     series: list[Series]
     log: str = ""  # the axes that are logarithmic, of "xy"
-    ticks: Sequence[str] = ()  # names for x = 0, 1, 2, ...
 
 
 @dataclass
 class Grid:
-    """Shaded numbers. If there are `labels`, they are written in the squares."""
+    """Numbers in squares, with the lowest of each column marked."""
 
-    x: Label
     columns: Sequence[Label]
     rows: Sequence[Label]
-    shades: list[list[float]]
-    labels: list[list[str]] | None = None
+    numbers: list[list[float]]
 
 
 @dataclass
 class Chips:
-    rows: dict[str, list[tuple[str, bool]]]  # each token, and whether it is known
+    rows: list[tuple[Label, list[tuple[str, bool]]]]  # each token as it shows, and whether it is known
+
+
+@dataclass
+class TokenMap:
+    model: Model
+    marked: list[int]  # ids
 
 
 @dataclass
 class Evidence:
-    picture: Chart | Grid | Chips
+    picture: Chart | Grid | Chips | TokenMap
     header: list[Label]
     rows: list[list[Label]]
     caption: list[Message]
     models: list[Model] = field(default_factory=list)  # that it was worked out with, just now
-    recording: Recording | None = None
-    command: str = ""
-
-    def sources(self) -> list[Message]:
-        """Where the numbers come from."""
-        names = ", ".join(model.name for model in self.models)
-        sources = [Message("Worked out just now with {models}.", models=names)] if names else []
-        if recording := self.recording:
-            facts = {"corpus": "; ".join(dict.fromkeys(race["corpus"] for race in recording.races))}
-            facts |= {"hardware": recording.hardware, "date": recording.date}
-            if recording.live:
-                sources.append(Message("A short live run, one seed: {corpus}; {hardware}.", **facts))
-            else:
-                sources.append(Message("Recorded on {date}: {corpus}; {hardware}.", **facts))
-            if (count := len(recording.seeds)) > 1:
-                sources.append(Message("Median and range of {count} seeds.", count=count))
-        return sources
+    recordings: list[Recording] = field(default_factory=list)
 
     def settings(self) -> list[str]:
-        """Each race's corpus and flags, or each model's sizes."""
-        races = self.recording.races if self.recording else []
-        lines = [f"{race['corpus']}: {as_flags(race['settings'])}" for race in races]
-        return lines + [f"{model.name}: {as_flags(asdict(model.network.shape))}" for model in self.models]
+        """Each race's corpus and flags, and each model's sizes."""
+        lines = [line for recording in self.recordings for line in recording.settings()]
+        return lines + [f"{model.cell}: {as_flags(asdict(model.network.shape))}" for model in self.models]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Asked:
-    value: str  # of the question's one control
-    load: Loader
-    _recording: Recording | None
+    """What a part of a question is given. A server brings its own steps, loader and tick."""
+
+    text: str = ""
+    models: Sequence[Model] = ()
+    steps: Callable[[Model], Steps] = lambda model: Steps(model.network, threads=1)
+    load: Callable[[str], list[Model]] = catalog.load
+    tick: Tick = lambda share: None
+    recording: Callable[[Experiment], Recording] = stored
 
     @property
-    def recording(self) -> Recording:
-        assert self._recording
-        return self._recording
+    def lead(self) -> Model:
+        """The model to show where there is room for only one."""
+        return next((model for model in self.models if model.cell == "lstm"), self.models[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One view of a question. A live one `reads` a text, with models of the student's choice."""
+
+    title: Label
+    method: Message
+    show: Callable[[Asked], Evidence]
+    reads: Literal["mixed", "sentence", "passage"] | None = None  # the kind of text that it opens on
+
+    def evidence(self, asked: Asked) -> Evidence:
+        if self.reads and not (asked.text.strip() and len(asked.text) <= MOST_CHARACTERS):
+            raise TextgenError("Type a text of 1 to {limit:,} characters.", limit=MOST_CHARACTERS)
+        if not comparable(asked.models):
+            raise TextgenError("These models have different vocabularies. Choose the models of one run.")
+        return self.show(asked)
+
+
+@dataclass(frozen=True)
+class OwnRun:
+    name: Label
+    choices: Choices
+    corpus: str = ""  # a name, or else there is a text
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Homework:
+    """The smallest experiment that bears on a question, for a student to run as their own."""
+
+    about: Message
+    runs: Callable[[], list[OwnRun]]
+    shows: Literal["losses", "overfitting", "costs", "before and after"] = "losses"
 
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """Its control is a text that starts as `example`, or else a choice among `options`."""
-
     number: int
     title: Message
-    method: Message
-    show: Callable[[Asked], Evidence]
-    example: Label = ""
-    options: dict[str, Label] = field(default_factory=dict)
-    experiment: Experiment | None = None
-    trains: bool = True  # whether the experiment does, and so has seeds
-
-    def evidence(
-        self, value: str | None = None, load: Loader = catalog.load, recording: Recording | None = None
-    ) -> Evidence:
-        """`recording` takes the place of the stored one."""
-        if value is None:
-            value = next(iter(self.options), str(self.example))
-        if self.options and value not in self.options:
-            raise TextgenError("Choose one of: {options}.", options=", ".join(self.options))
-        if not value.strip() or len(value) > MOST_CHARACTERS:
-            raise TextgenError("Type a text of 1 to {limit:,} characters.", limit=MOST_CHARACTERS)
-        return self.show(Asked(value, load, recording or (stored(self.number) if self.experiment else None)))
+    parts: dict[str, Part]
+    experiments: Sequence[Experiment] = ()
+    homework: Homework | None = None

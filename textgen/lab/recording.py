@@ -3,12 +3,12 @@
 import functools
 import json
 import math
-import threading
+import platform
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -16,19 +16,18 @@ import torch
 from textgen.data.batches import Batch
 from textgen.data.corpus import Corpus
 from textgen.data.named import at_hand
-from textgen.messages import TextgenError
+from textgen.messages import Message, TextgenError
 from textgen.models import hardware
-from textgen.settings import Choices, resolve
+from textgen.settings import Choices, as_flags, resolve
 from textgen.storage import write_atomically
 from textgen.training.learner import why_diverged
 from textgen.training.plan import make_plan
-from textgen.training.race import Race, Stopped
+from textgen.training.race import Race
 
 FOLDER = Path(__file__).parent / "recordings"
 SEEDS = 3
-SHORT = 0.15  # the share of a recording's budget that a live run gets
+SHORT = 0.15  # the share of a recording's budget that `--again` gets
 Numbers = dict[str, list[float]]
-Experiment = Callable[["Trial"], Numbers]
 
 # Textbook training, alike for every cell, so that only the thing under study differs.
 TEXTBOOK: Choices = {
@@ -48,15 +47,19 @@ def scaled(choices: Choices, scale: float) -> dict[str, Any]:
     return {**choices, **steps, **seconds}
 
 
+class Noted(TypedDict):
+    corpus: str
+    settings: dict[str, Any]
+
+
 @dataclass
 class Trial:
     """One seed's go at an experiment. It notes the corpus and the settings of each race."""
 
     seed: int
     scale: float
-    stop: threading.Event
     watch: Callable[[int, float], None]  # told which race is running, and how far it has come
-    races: list[dict[str, Any]] = field(default_factory=list)
+    races: list[Noted] = field(default_factory=list)
 
     def race(
         self, corpus: Corpus, choices: Choices, batches: Callable[[int], Iterator[Batch]] | None = None
@@ -65,16 +68,20 @@ class Trial:
         self.races.append({"corpus": corpus.name, "settings": choices})
         plan = make_plan(corpus, resolve({**choices, "seed": self.seed, "sample_length": 0, "device": "cpu"}))
         race = Race(corpus, plan, batches=batches)
-        race.stop = self.stop
         for event in race.run():
             if event.kind == "progress":
                 self.watch(len(self.races), event.data["share"])
             elif event.kind == "diverged":
                 why = why_diverged(event.data["why"], event.data["step"])
                 raise TextgenError("The experiment failed. {why}", why=why)
-        if self.stop.is_set():
-            raise Stopped
         return race
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str  # of its recording
+    run: Callable[[Trial], Numbers]
+    seeds: int = SEEDS
 
 
 @dataclass
@@ -98,7 +105,7 @@ class Spread:
 class Recording:
     date: str
     hardware: str
-    races: list[dict[str, Any]]
+    races: list[Noted]
     seeds: list[Numbers]
     live: bool = False
 
@@ -106,29 +113,44 @@ class Recording:
         values = np.array([numbers[name] for numbers in self.seeds])
         return Spread(np.median(values, 0).tolist(), values.min(0).tolist(), values.max(0).tolist())
 
+    def source(self) -> Message:
+        """Where the numbers come from."""
+        corpus = "; ".join(dict.fromkeys(race["corpus"] for race in self.races))
+        facts = {"corpus": corpus, "hardware": self.hardware, "date": self.date}
+        if self.live:
+            return Message("A short live run with seed 0: {corpus}; {hardware}.", **facts)
+        if len(self.seeds) == 1:
+            return Message("Recorded on {date}: {corpus}; {hardware}.", **facts)
+        return Message(
+            "Recorded on {date}: {corpus}; {hardware}. Median and range of seeds 0 to {last}.",
+            last=len(self.seeds) - 1, **facts,
+        )  # fmt: skip
+
+    def settings(self) -> list[str]:
+        return [f"{race['corpus']}: {as_flags(race['settings'])}" for race in self.races]
+
 
 def record(
-    experiment: Experiment,
-    seeds: int = SEEDS,
-    scale: float = 1.0,
-    stop: threading.Event | None = None,
-    watch: Callable[[int, float], None] = lambda *_: None,
+    experiment: Experiment, scale: float = 1.0, watch: Callable[[int, float], None] = lambda *_: None
 ) -> Recording:
-    trials = [Trial(seed, scale, stop or threading.Event(), watch) for seed in range(seeds)]
+    """Below full `scale`, there is one seed."""
+    trials = [Trial(seed, scale, watch) for seed in range(experiment.seeds if scale == 1 else 1)]
     numbers = [
-        {name: [float(f"{value:.7g}") for value in values] for name, values in experiment(trial).items()}
+        {name: [float(f"{value:.7g}") for value in values] for name, values in experiment.run(trial).items()}
         for trial in trials
     ]
-    machine = f"{hardware.describe(torch.device('cpu'))}, torch {torch.__version__}"
+    processor = f"{hardware.cores()} × {platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+    machine = f"{processor}, torch {torch.__version__}"
     return Recording(time.strftime("%Y-%m-%d"), machine, trials[0].races, numbers, live=scale < 1)
 
 
-def store(number: int, recording: Recording) -> Path:
-    write_atomically(path := FOLDER / f"{number}.json", json.dumps(asdict(recording)).encode() + b"\n")
+def store(experiment: Experiment, recording: Recording) -> Path:
+    path = FOLDER / f"{experiment.name}.json"
+    write_atomically(path, json.dumps(asdict(recording), ensure_ascii=False).encode() + b"\n")
     stored.cache_clear()
     return path
 
 
 @functools.cache
-def stored(number: int) -> Recording:
-    return Recording(**json.loads((FOLDER / f"{number}.json").read_bytes()))
+def stored(experiment: Experiment) -> Recording:
+    return Recording(**json.loads((FOLDER / f"{experiment.name}.json").read_bytes()))

@@ -1,158 +1,223 @@
-"""The Lab tab: one page of evidence for each of ten questions."""
+"""The Lab tab: one page of evidence for each of ten questions, and one report of them all.
+
+Each question has fields of its own, such as `text.4`, so the report can show each as it was left.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator
-from typing import Any
-
-import gradio as gr
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from functools import partial
 
 from textgen import lab
-from textgen.lab.question import Chart, Evidence, Grid, Question
-from textgen.ui import board, markup, pictures
-from textgen.ui.markup import Html, note, tag
-from textgen.ui.parts import Form, Page, Updates, panel, plot
+from textgen.lab.question import Evidence, Label, Part, Question
+from textgen.messages import TextgenError
+from textgen.service.lab import Lab
+from textgen.service.records import RunView, Waiting
+from textgen.service.studio import Studio
+from textgen.ui import controls, lab_runs, pictures, report, runs_table, sets
+from textgen.ui.controls import button, field, only_if, unless
+from textgen.ui.markup import NOTHING, Html, join, note, problem, tag
+from textgen.ui.terms import explained
+from textgen.ui.wiring import Effect, Form, Tab, action, slot, view
+from textgen.ui.words import Words
+
+OWN = "own"  # the view of a question that shows the student's runs
+_EVIDENCE = ("models", "text", "runs", "before", "after")  # all that the report's evidence depends on
+_POLL_SECONDS = 1.0
 
 
-class LabTab:
-    def __init__(self, page: Page) -> None:
-        self.page, t = page, page.t
-        self.studio, self.t = page.studio, t
-        self.heading = panel(clicks=True, elem_id="lab-heading")
-        self.text = gr.Textbox(
-            show_label=False, container=False, max_lines=2, elem_id="lab-text",
-            label=t("Your text"), placeholder=t("Type your own text, and press Enter"),
-        )  # fmt: skip
-        self.options = panel(clicks=True, elem_id="lab-options")
-        with gr.Row(elem_id="lab-evidence"):
-            with gr.Column(scale=5, min_width=300):
-                self.chips, self.plot = panel(elem_id="lab-chips"), plot(310, elem_id="lab-plot")
-            with gr.Column(scale=4, min_width=300):
-                self.table = panel(elem_id="lab-table")
-        self.caption = panel(elem_id="lab-caption")
-        with gr.Row(equal_height=True):
-            gr.Textbox(
-                show_label=False, container=False, max_lines=8, scale=6, elem_id="lab-answer",
-                label=t("Your answer"), placeholder=t("Your answer"), interactive=True,
-            )  # fmt: skip
-            self.export = gr.Button(
-                t("Export"), variant="primary", size="md", min_width=110, elem_id="export"
-            )
-            self.again = gr.Button(
-                t("Run it again"), size="md", min_width=150, visible=False, elem_id="again"
-            )
-        self.status, self.method = panel(elem_id="lab-status"), panel(elem_id="lab-method")
-        # The buttons in the markup fill in the first two. `live` is the question that was run again.
-        self.number = gr.Textbox("1", visible="hidden", elem_id="lab-number")
-        self.option = gr.Textbox(visible="hidden", elem_id="lab-option")
-        self.live = gr.Textbox(visible="hidden")
+class LabTab(Tab):
+    name = "lab"
+    lasting = ("answer", "student", *_EVIDENCE)
 
-    def wire(self, loaded: Any, opened: Any) -> None:
-        page, asked = self.page, [self.number, self.option, self.text, self.live]
-        shown = [
-            self.heading,
-            self.options,
-            self.text,
-            self.again,
-            self.chips,
-            self.plot,
-            self.table,
-            self.method,
-        ]
-        loaded(None, None, [self.number, page.tabs], js="() => textgen.linkedQuestion()")
-        edits = [self.option.change, self.live.change, self.text.submit, self.text.blur]
-        page.on([opened, self.number.change, *edits], self.show, asked, shown, self.caption)
-        self.heading.change(None, self.number, js="(number) => textgen.turnTo(number)")
-        page.on([self.again.click], self.run_again, [self.number], [self.live], self.status)
-        page.tabs.change(None, js="() => { setTimeout(textgen.nameQuestion, 100) }")
-        self.export.click(None, js="() => textgen.exportLab()")
+    def __init__(self, studio: Studio, t: Words) -> None:
+        super().__init__(studio, t)
+        self.lab = Lab(studio)
+        for n, question in lab.QUESTIONS.items():
+            reads = (f"view.{n}", f"models.{n}", f"text.{n}")
+            self.methods[f"evidence {n}"] = view(*reads)(partial(self.evidence, question))
+            self.methods[f"runs {n}"] = view(*_attached(question), live=True)(partial(self.runs, question))
 
-    def heading_for(self, question: Question) -> Html:
-        numbers = (
-            tag("button", n, data_fill="lab-number", data_text=n, title=self.t(each.title),
-                aria_pressed=str(each is question).lower())
-            for n, each in lab.QUESTIONS.items()
-        )  # fmt: skip
-        return tag(
-            "div.heading",
-            tag("h2", f"{question.number}. {self.t(question.title)}"),
-            tag("div.chips", *numbers),
+    def title(self) -> str:
+        return self.t("Lab")
+
+    def about(self) -> str:
+        return self.t(
+            "Ten questions, each with its evidence. You draw the conclusions, and hand in one report."
         )
 
-    async def show(self, form: Form) -> AsyncIterator[Updates]:
-        question, t = lab.question(form[self.number]), self.t
-        typed = form.text(self.text)
-        own = typed and typed not in (t.label(each.example) for each in lab.QUESTIONS.values())
-        if question.options:
-            value = (
-                form[self.option] if form[self.option] in question.options else next(iter(question.options))
-            )
-        else:
-            value = typed if own else t.label(question.example)
-        options = (
-            tag(
-                "button",
-                t.label(label),
-                data_fill="lab-option",
-                data_text=key,
-                aria_pressed=str(key == value).lower(),
-            )
-            for key, label in question.options.items()
+    def defaults(self) -> dict[str, object]:
+        fields: dict[str, object] = {"question": "1", "seed": "0"}
+        for n, question in lab.QUESTIONS.items():
+            fields[f"view.{n}"] = next(iter(question.parts))
+            fields[f"models.{n}"] = sets.default_set(self.studio, self.t)
+        return fields
+
+    def layout(self) -> Html:
+        t = self.t
+        titles = {str(n): f"{n}. {t(question.title)}" for n, question in lab.QUESTIONS.items()}
+        titles["report"] = t("Hand in one report")
+        headings = (only_if("question", [key], tag("h2", title)) for key, title in titles.items())
+        numbers = controls.switch(
+            "question", ((key, t("Report") if key == "report" else key) for key in titles)
         )
-        yield {
-            self.heading: self.heading_for(question),
-            self.options: tag("div.chips", *options) if question.options else "",
-            self.text: gr.skip() if question.options or value == typed else value,
-        }
-        live = form.text(self.live).startswith(f"{question.number}:")
-        try:
-            yield self.draw(question, await self.studio.lab.evidence(question, value, live))
-        except Exception:
-            yield {
-                self.chips: tag("div.chipped"),
-                self.table: "",
-                self.method: "",
-            }  # not another page's evidence
-            raise
+        pages = (only_if("question", [str(n)], self.page(question)) for n, question in lab.QUESTIONS.items())
+        heading = tag("div.row.heading", *headings, numbers)
+        return join([heading, *pages, only_if("question", ["report"], report.form(t))])
 
-    def draw(self, question: Question, evidence: Evidence) -> Updates:
-        t, picture = self.t, evidence.picture
-        if isinstance(picture, Chart | Grid):
-            drawn = pictures.chart(picture, t) if isinstance(picture, Chart) else pictures.grid(picture, t)
-            updates: Updates = {self.plot: drawn, self.chips: ""}
-        else:
-            updates = {self.chips: pictures.chips(picture)}
-        caption = tag("p", " ".join(map(t, evidence.caption)))
-        command = tag("code.command", evidence.command) if evidence.command else ""
-        method = [tag("p", t(question.method)), *(tag("code.command", line) for line in evidence.settings())]
-        rows = ([tag("div", t.label(cell)) for cell in row] for row in evidence.rows)
-        return updates | {
-            self.again: gr.update(visible=bool(evidence.recording and question.trains)),
-            self.table: markup.table(list(map(t.label, evidence.header)), rows),
-            self.caption: markup.join([caption, command, note(" ".join(map(t, evidence.sources())))]),
-            self.method: tag("details", tag("summary", t("Method")), *method, self.seeds(evidence)),
-        }
+    def page(self, question: Question) -> Html:
+        t, n, parts = self.t, question.number, question.parts
+        views = [(key, t.label(part.title)) for key, part in parts.items()]
+        views += [(OWN, t("Your runs"))] * bool(question.homework)
+        bar = [controls.switch(f"view.{n}", views) if len(views) > 1 else NOTHING]
+        if live := [key for key, part in parts.items() if part.reads]:
+            text = controls.box(
+                f"text.{n}", f"show-{n}", aria_label=t("Your text"), placeholder=t("Your text")
+            )
+            show = button(t("Show"), id=f"show-{n}", ask=[f"evidence {n}"])
+            menu = sets.model_menu(self, f"models.{n}", t("Models"))
+            bar.append(only_if(f"view.{n}", live, menu, text, show, style="asking"))
+        own = NOTHING
+        if homework := question.homework:
+            start = button(t("Run the experiment"), "primary", do="start", given={"number": n})
+            seed = field(explained("seed", t("Seed"), t), controls.line("seed"), "inline")
+            bar.append(only_if(f"view.{n}", [OWN], note(t(homework.about)), seed, start, style="asking"))
+            own = only_if(f"view.{n}", [OWN], slot(f"runs {n}", style="main"))
+        hint = t("Your answer. It is kept in this browser, and goes into your report.")
+        return join([
+            tag("div.row.choices", *bar),
+            unless(f"view.{n}", [OWN], slot(f"evidence {n}", style="main")),
+            own,
+            controls.box(f"answer.{n}", aria_label=t("Your answer"), placeholder=hint, rows=2),
+        ])  # fmt: skip
 
-    def seeds(self, evidence: Evidence) -> Html:
-        """Each seed's own numbers; for a curve, its end."""
-        seeds = evidence.recording.seeds if evidence.recording else []
-        if len(seeds) < 2:
-            return markup.NOTHING
+    # Shipped or recorded evidence, and live evidence from any models
 
-        def shown(values: list[float]) -> str:
-            return ", ".join(f"{v:.4g}" for v in values) if len(values) < 8 else f"… {values[-1]:.4g}"
+    async def evidence(self, question: Question, form: Form) -> AsyncIterator[Effect]:
+        n = question.number
+        part = question.parts.get(form.text(f"view.{n}")) or next(iter(question.parts.values()))
+        if form[f"text.{n}"] is not None and not form.text(f"text.{n}").strip():
+            yield Effect(set={f"text.{n}": None})  # an emptied box shows the example again
+            return
+        async with aclosing(self.drawn(question, part, form)) as steps:
+            async for step in steps:
+                yield step
 
-        header = ["", *(self.t("Seed {seed}", seed=seed) for seed in range(len(seeds)))]
-        return markup.table(header, ([name, *(shown(each[name]) for each in seeds)] for name in seeds[0]))
+    async def drawn(
+        self, question: Question, part: Part, form: Form, quoted: bool = False
+    ) -> AsyncGenerator[Effect, None]:
+        """The last reply has the markup. If `quoted`, that begins with the text that was used."""
+        t, n, text = self.t, question.number, ""
+        name = form.text(f"models.{n}")
+        if part.reads and not (text := form.text(f"text.{n}")).strip():
+            text = await self.lab.example(form.owner, part, name)
+            yield Effect(automatic={f"text.{n}": text}, wait=t("Working…"))
+        async with aclosing(self.lab.evidence(form.owner, part, name, text)) as steps:
+            async for step in steps:
+                if isinstance(step, Waiting):
+                    yield controls.waiting(step, t("Working…"), t)
+                else:
+                    html = await asyncio.to_thread(self.markup, form.owner, step, part)
+                    yield Effect(html=join([tag("p.quoted", text) if quoted and text else "", html]))
 
-    async def run_again(self, form: Form) -> AsyncIterator[Updates]:
-        question, t = lab.question(form[self.number]), self.t
-        job = self.studio.lab.run_again(form.owner, question)
-        while not job.done.is_set():
-            waiting = board.place_in_queue(self.studio, job, t) if job.started is None else ""
-            running = t("Question {number}: training run {race}…", number=question.number, race=job.race)
-            yield {
-                self.status: tag("div.status", waiting or running, tag("progress", value=f"{job.share:.2f}"))
-            }
-            await asyncio.sleep(0.4)
-        problem = markup.problem(t(job.error)) if job.error else ""
-        yield {self.status: problem, self.live: f"{question.number}:{job.id}" if job.recording else ""}
+    def markup(self, owner: str, found: Evidence, part: Part) -> Html:
+        t, live = self.t, NOTHING
+        if found.models:
+            group = sets.set_of(found.models[0])
+            row = next(row for row in self.studio.rows(owner, shipped=True) if row.id == group)
+            cells = ", ".join(model.cell.upper() for model in found.models)
+            made = t("Worked out just now with {models}.", models=f"{sets.row_title(row, t)} ({cells})")
+            live = pictures.source(*lab_runs.whose(row, t), made)
+        return pictures.evidence(found, part.method, live, t)
+
+    # The student's own runs
+
+    async def runs(self, question: Question, form: Form) -> Effect:
+        assert question.homework
+        t, (runs, html) = self.t, await self.own_evidence(question, form)
+        chooser = lab_runs.chooser(question.number, question.homework, self.studio.rows(form.owner), t)
+        empty = tag("p.empty", t("Run the experiment, or attach runs that you have made on the Train tab."))
+        effect = Effect(html=tag("div.stack", lab_runs.progress(runs, t), html or empty, chooser))
+        if any(run.row.active for run in runs):
+            effect["again"] = _POLL_SECONDS
+        return effect
+
+    async def own_evidence(self, question: Question, form: Form) -> tuple[list[RunView], Html]:
+        assert question.homework
+        t, most = self.t, runs_table.MOST_TICKED
+        fields = _attached(question)
+        named = map(form.text, fields) if len(fields) > 1 else form.texts(fields[0])
+        ids = list(dict.fromkeys(filter(None, named)))
+        runs = await asyncio.to_thread(self.views, form.owner, ids[: 10 * most])
+        if question.homework.shows != "before and after":
+            runs.sort(key=lambda run: run.row.created)
+        remarks = []
+        if gone := len(ids) - len(runs):
+            remarks.append(note(t("Attached runs that are no longer on the server: {count}.", count=gone)))
+        if len(runs) > most:
+            remarks.append(note(t("Only the first {count} attached runs are shown.", count=most)))
+        runs, times = runs[:most], {}
+        if question.homework.shows == "costs" and not any(run.row.active for run in runs):
+            times = {r.row.id: await self.lab.step_times(form.owner, r.row.id) for r in runs if r.can_use}
+        return runs, join([*remarks, lab_runs.evidence(runs, question.homework, times, t)])
+
+    def views(self, owner: str, ids: list[str]) -> list[RunView]:
+        found = []
+        for run in ids:
+            with suppress(TextgenError):
+                found.append(self.studio.view(owner, run))
+        return found
+
+    @action("seed")
+    def start(self, form: Form) -> Effect:
+        t, question = self.t, lab.question(form["number"])
+        if not question.homework:
+            raise TextgenError("Question {number} has no experiment to run.", number=question.number)
+
+        def named(name: Label) -> str:
+            return t("Q{number}: {name}", number=question.number, name=t.label(name))
+
+        ids = self.lab.start(form.owner, question.homework, form.text("seed") or 0, named)
+        fields = _attached(question)
+        attached = dict(zip(fields, ids, strict=True)) if len(fields) > 1 else {fields[0]: ids}
+        return Effect(set=attached, ask=[f"runs {n}" for n in lab.QUESTIONS])
+
+    @action()
+    def stop(self, form: Form) -> Effect:
+        for run in form.texts("ids"):
+            self.studio.stop_run(form.owner, run)
+        return Effect()
+
+    # The report
+
+    @action(*_EVIDENCE)
+    async def report(self, form: Form) -> AsyncIterator[Effect]:
+        """Every view of every question. The browser adds the name, the answers and the added results."""
+        t, sections = self.t, []
+        for n, question in lab.QUESTIONS.items():
+            working = t("Writing the report: question {number} of 10…", number=n)
+            views: list[tuple[str, Html]] = []
+            for part in question.parts.values():
+                html = NOTHING
+                try:
+                    async with aclosing(self.drawn(question, part, form, quoted=True)) as steps:
+                        async for step in steps:
+                            html = step.get("html", html)
+                            yield Effect(wait=working, share=(n - 1) / len(lab.QUESTIONS))
+                except TextgenError as error:
+                    html = problem(t(error.message))
+                views.append((t.label(part.title), html))
+            if question.homework:
+                runs, html = await self.own_evidence(question, form)
+                unfinished = [problem(t("These runs had not finished."))] * any(r.row.active for r in runs)
+                views.append(
+                    (t("The student's runs"), join([*unfinished, html or note(t("None are attached."))]))
+                )
+            sections.append(report.section(question, views, t))
+        yield Effect(html=report.document(sections, t))
+
+
+def _attached(question: Question) -> tuple[str, ...]:
+    """The fields that name the runs attached to a question."""
+    paired = question.homework and question.homework.shows == "before and after"
+    return ("before", "after") if paired else (f"runs.{question.number}",)

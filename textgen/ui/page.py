@@ -11,6 +11,7 @@ from textgen.service.studio import Studio
 from textgen.ui import endpoints
 from textgen.ui.calls import Calls
 from textgen.ui.generate_tab import GenerateTab
+from textgen.ui.lab_tab import LabTab
 from textgen.ui.markup import Html, join, tag
 from textgen.ui.perplexity_tab import PerplexityTab
 from textgen.ui.train_tab import TrainTab
@@ -21,6 +22,7 @@ TABS: list[type[Tab]] = [
     GenerateTab,
     TrainTab,
     PerplexityTab,
+    LabTab,
 ]
 LANGUAGES = ("en", "zh")
 

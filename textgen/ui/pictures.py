@@ -1,101 +1,150 @@
-"""Draw the lab's pictures: charts and grids for plotly, and tokens as chips."""
+"""Draw the lab's evidence: a picture, a table, a caption, and where it all comes from."""
 
 import html
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from textgen.data.tokenizer import visible
-from textgen.lab.question import Chart, Chips, Grid, Label, Series
+from textgen import plots
+from textgen.inference.embedding import Neighbour
+from textgen.lab.question import Chart, Chips, Evidence, Grid, Label, Series, TokenMap
 from textgen.lab.recording import Spread
-from textgen.ui.figures import COLOURS, Figure, figure, line, log_axis
-from textgen.ui.markup import Html, tag
+from textgen.messages import Message, number
+from textgen.ui import markup
+from textgen.ui.inside_words import map_picture
+from textgen.ui.markup import Html, join, tag
 from textgen.ui.words import Words
 
-_PALE = "rgba(128,128,128,0.08)"
+HEIGHT = 320  # of a plot, in pixels
+_COLOURS = {"first": "#b8569a", "second": "#b88400", "plain": plots.GREY}
 # Cells that score alike must not hide each other.
 _MARKERS = {"lstm": {"symbol": "square", "size": 14}, "gru": {"symbol": "diamond", "size": 10}}
 
 
-def chart(picture: Chart, t: Words) -> Figure:
-    axes: dict[str, dict[str, Any]] = {"x": {}, "y": {}}
-    traces = [trace for series in picture.series for trace in _traces(series, t)]
-    for name in picture.log:
-        axes[name] = log_axis([value for trace in traces for value in trace[name]])
-    if picture.ticks:
-        axes["x"] = {"tickvals": list(range(len(picture.ticks))), "ticktext": _texts(picture.ticks, t, 16)}
-    grouped = len({str(series.name) for series in picture.series}) > 1
-    return figure(
-        traces, t.label(picture.x), t.label(picture.y), xaxis=axes["x"], yaxis=axes["y"],
-        barmode="group" if grouped else "overlay", showlegend=grouped,
+def evidence(found: Evidence, method: Message, live: Html, t: Words) -> Html:
+    """`live` says which models it was worked out with, if any."""
+    sources = [source("recorded", t("Recorded"), t(each.source())) for each in found.recordings]
+    numbers = table([t.label(each) for each in found.header], ([*map(t.label, row)] for row in found.rows))
+    settings = (tag("code.command", line) for line in found.settings())
+    return laid_out(
+        picture(found.picture, t), numbers, " ".join(map(t, found.caption)), [live, *sources],
+        join([tag("p", t(method)), *settings]), t,
     )  # fmt: skip
 
 
-def _traces(series: Series, t: Words) -> list[Figure]:
+def laid_out(
+    drawn: Html, numbers: Html, caption: str, sources: Iterable[Html], method: Html, t: Words
+) -> Html:
+    return join([
+        tag("div.evidence", tag("div.picture", drawn), numbers),
+        tag("p.caption", caption),
+        tag("details.method", tag("summary", tag("b", t("Method")), *sources), tag("div.stack", method)),
+    ])  # fmt: skip
+
+
+def source(kind: str, label: str, detail: str) -> Html:
+    """Whose evidence it is. `kind` is own, shipped or recorded."""
+    return tag("span.source", tag(f"b.badge.{kind}", label), " ", detail)
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
+    """Each cell names its column, so that a phone can show a wide table as one block for each row."""
+    lines = (
+        tag("tr", *(tag("td", cell, data_label=name) for name, cell in zip(header, row, strict=True)))
+        for row in rows
+    )
+    head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
+    return tag("div.numbers", tag("table.plain" + ".wide" * (len(header) > 4), head, tag("tbody", *lines)))
+
+
+def picture(drawn: Chart | Grid | Chips | TokenMap, t: Words) -> Html:
+    match drawn:
+        case Chart():
+            return markup.plot(chart(drawn, t), HEIGHT)
+        case Grid():
+            return _grid(drawn, t)
+        case Chips():
+            return _chips(drawn, t)
+        case TokenMap():
+            return map_picture(drawn.model, near=[Neighbour(i, "", 1) for i in drawn.marked])
+
+
+def chart(drawn: Chart, t: Words) -> plots.Figure:
+    traces = [trace for series in drawn.series for trace in _traces(series, t)]
+    axes: dict[str, dict[str, Any]] = {"x": {}, "y": {}}
+    for name in drawn.log:
+        axes[name] = plots.log_axis([value for trace in traces for value in trace[name]])
+    if drawn.series[0].style == "rows":
+        axes["y"] = {"autorange": "reversed", "ticksuffix": " "}
+    return plots.figure(
+        traces, t.label(drawn.x), t.label(drawn.y), xaxis=axes["x"], yaxis=axes["y"],
+        showlegend=len(drawn.series) > 1,
+    )  # fmt: skip
+
+
+def _traces(series: Series, t: Words) -> list[plots.Figure]:
     """A line's range over the seeds is a band. Points and bars get whiskers."""
-    name, colour, y = t.label(series.name), COLOURS[series.colour], series.y
-    x = [each if isinstance(each, int | float) else _wrapped(each, t) for each in series.x]
-    middle, plain = (y.middle if isinstance(y, Spread) else list(y)), series.style not in ("points", "bars")
-    trace = line(name or str(x), x, middle, colour, series.style if plain else "solid")
-    if plain and isinstance(y, Spread):
-        band = line(f"{name} range", x + x[::-1], y.high + y.low[::-1], colour, width=0)
-        look = {"fill": "toself", "fillcolor": colour + "40", "showlegend": False, "hoverinfo": "skip"}
-        return [band | look | {"legendgroup": name}, trace | {"legendgroup": name}]
-    if plain:
-        return [trace]
-    trace |= {"text": _texts(series.labels, t), "cliponaxis": False}
+    name, y = t.label(series.name), series.y
+    colour = _COLOURS.get(series.colour) or plots.colour_of(series.colour)
+    x = [each if isinstance(each, int | float) else _text(each, t) for each in series.x]
+    middle = y.middle if isinstance(y, Spread) else list(y)
+    if series.style in ("solid", "dash", "dot"):
+        curve = plots.line(name, x, middle, colour, series.style, legendgroup=name)
+        if not isinstance(y, Spread):
+            return [curve]
+        band = plots.line(f"{name} ±", x + x[::-1], y.high + y.low[::-1], colour, width=0, legendgroup=name)
+        return [
+            band | {"fill": "toself", "fillcolor": colour + "40", "showlegend": False, "hoverinfo": "skip"},
+            curve,
+        ]
+
+    trace = plots.line(
+        name, x, middle, colour, text=[_text(each, t) for each in series.labels], cliponaxis=False
+    )
+    whiskers: plots.Figure = {"visible": False}
     if isinstance(y, Spread):
         up, down = ([abs(a - b) for a, b in zip(end, middle, strict=True)] for end in (y.high, y.low))
-        trace["error_y"] = {"array": up, "arrayminus": down, "thickness": 1.5}
-    if series.style == "bars":
-        inside = {"textposition": "inside", "insidetextanchor": "start"} if isinstance(y, Spread) else {}
-        return [trace | {"type": "bar", "marker": {"color": colour}, "textposition": "outside"} | inside]
-    look = {
-        "marker": _MARKERS.get(series.colour, {"size": 11}),
-        "textposition": "bottom left" if series.colour == "gru" else "top right",
-        "textfont": {"color": colour},
-    }
-    return [trace | look | {"mode": "lines+markers+text"}]
-
-
-def grid(picture: Grid, t: Words) -> Figure:
-    trace: Figure = {"type": "heatmap", "z": picture.shades, "xgap": 2, "ygap": 2, "hoverinfo": "z"}
-    if picture.labels:
-        trace |= {"text": picture.labels, "texttemplate": "%{text}", "showscale": False, "hoverinfo": "skip"}
-        trace["colorscale"] = [[0, "#f1f2f6"], [0.9, "#dde1fd"], [1, "#a5b4fc"]]
-        trace["textfont"] = {"size": 22, "color": "#111"}
-    else:
-        trace |= {"zmid": 0, "colorscale": [[0, COLOURS["second"]], [0.5, _PALE], [1, COLOURS["lstm"]]]}
-
-    def axis(labels: list[str]) -> dict[str, Any]:
-        return {
-            "tickvals": list(range(len(labels))),
-            "ticktext": labels,
-            "showgrid": False,
-            "zeroline": False,
+        whiskers = {"array": up, "arrayminus": down, "thickness": 1.5}
+    if series.style == "points":
+        marker = _MARKERS.get(series.colour, {"size": 11})
+        place = "bottom center" if series.colour == "gru" else "top center"
+        look = {
+            "mode": "lines+markers+text",
+            "marker": marker,
+            "textposition": place,
+            "textfont": {"color": colour},
         }
+        return [trace | look | {"error_y": whiskers}]
+    bar = trace | {"type": "bar", "marker": {"color": colour}, "textposition": "outside", "textangle": 0}
+    if series.style == "bars":
+        return [bar | {"error_y": whiskers}]
+    inside = {"textposition": "inside", "insidetextanchor": "start"}
+    return [bar | inside | {"x": middle, "y": x, "orientation": "h", "error_x": whiskers}]
 
-    columns, rows = axis(_texts(picture.columns, t)), axis(_texts(picture.rows, t))
-    return figure([trace], t.label(picture.x), "", xaxis=columns, yaxis=rows | {"autorange": "reversed"})
 
-
-def chips(picture: Chips) -> Html:
+def _grid(drawn: Grid, t: Words) -> Html:
+    lowest = [min(column) for column in zip(*drawn.numbers, strict=True)]
     rows = (
         tag(
-            "div",
-            tag("b", kind),
-            *(tag("code" if known else "code.strange", visible(token)) for token, known in row),
+            "tr",
+            tag("th", t.label(name)),
+            *(tag("td.lowest" if n == low else "td", number(n)) for n, low in zip(row, lowest, strict=True)),
         )
-        for kind, row in picture.rows.items()
+        for name, row in zip(drawn.rows, drawn.numbers, strict=True)
+    )
+    head = tag("tr", tag("th"), *(tag("th", t.label(name)) for name in drawn.columns))
+    return tag("table.squares", tag("tbody", head, *rows))
+
+
+def _chips(drawn: Chips, t: Words) -> Html:
+    rows = (
+        tag(
+            "div", tag("b", t.label(kind)), *(tag("code" if known else "code.strange", s) for s, known in row)
+        )
+        for kind, row in drawn.rows
     )
     return tag("div.chipped", *rows)
 
 
-def _wrapped(label: Label, t: Words) -> str:
-    text = t.label(label)
-    return "<br>".join(_texts(textwrap.wrap(text, 10 if text.isascii() else 4), t))
-
-
-def _texts(labels: Sequence[Label], t: Words, longest: int | None = None) -> list[str]:
+def _text(label: Label, t: Words) -> str:
     """Plotly reads tags in its labels."""
-    return [html.escape(t.label(each)[:longest], quote=False) for each in labels]
+    return html.escape(t.label(label), quote=False)

@@ -1,53 +1,108 @@
-// The Lab tab in the browser: links to a question, typed answers, and the exported file.
-textgen.linkedQuestion = () => {
-  const number = new URLSearchParams(location.search).get("question");
-  return /^([1-9]|10)$/.test(number) ? [number, { __type__: "update", selected: "lab" }] : ["1", { __type__: "update" }];
-};
-
-// The address names the question while the Lab is open, and each question keeps its own answer.
-textgen.turnTo = (number) => {
-  textgen.question = number;
-  textgen.type("lab-answer", () => localStorage.getItem(`textgen-answer-${number}`) ?? "");
-  textgen.nameQuestion();
-};
-textgen.nameQuestion = () => {
-  const address = new URL(location);
-  if (document.querySelector("#lab-heading")?.offsetWidth) address.searchParams.set("question", textgen.question ?? 1);
-  else address.searchParams.delete("question");
-  history.replaceState(null, "", address);
-};
-addEventListener("input", ({ target }) => {
-  if (target.closest("#lab-answer")) localStorage.setItem(`textgen-answer-${textgen.question}`, target.value);
-});
-
-// One HTML file that needs nothing else: what the tab shows, with the plot as an embedded SVG.
-textgen.exportLab = async () => {
-  const file = document.implementation.createHTMLDocument(document.querySelector("#lab-heading h2").textContent);
-  const add = (name, properties) => file.body.appendChild(Object.assign(file.createElement(name), properties));
-  const copy = (selector) => document.querySelectorAll(selector).forEach((part) => file.body.append(part.cloneNode(true)));
-  const shown = (selector) => [...document.querySelectorAll(selector)].find((part) => part.offsetWidth);
-
-  file.head.insertAdjacentHTML("afterbegin", '<meta charset="utf-8">');
-  add("style", {
-    textContent: `body { font: 16px/1.5 system-ui, sans-serif; max-width: 900px; margin: 2em auto; padding: 0 1em }
-      img { max-width: 100% } table { border-collapse: collapse; margin: 1em 0 } .command { display: block }
-      th, td { padding: 3px 16px 3px 0; text-align: left; border-bottom: 1px solid #ccc } .note { color: #555 }
-      .chipped code { display: inline-block; margin: 2px; padding: 0 5px; background: #eee }
-      .strange { outline: 2px solid #dc2626 } blockquote { white-space: pre-wrap }`,
-  });
-  copy("#lab-heading h2");
-  add("p", { textContent: shown('#lab-options [aria-pressed="true"]')?.textContent ?? shown("#lab-text textarea").value });
-  const plot = shown("#lab-plot .plot");
-  if (plot) {
-    const layout = { ...plot.layout, font: { size: 16, color: "#222" } };
-    const size = { format: "svg", width: 880, height: 400 };
-    add("img", { src: await (await textgen.loadPlotly()).toImage({ data: plot.data, layout }, size) });
+// The Lab tab in the browser: links to a question, and the report. Answers and the name stay here.
+{
+  const linked = new URLSearchParams(location.search).get("question");
+  if (/^([1-9]|10)$/.test(linked)) {
+    textgen.linkedTab = "lab";
+    textgen.ready.then(() => textgen.tabs.lab.set({ question: linked }));
   }
-  copy("#lab-chips .chipped, #lab-table table, #lab-caption p, #lab-caption code");
-  const answer = document.querySelector("#lab-answer textarea");
-  add("h3", { textContent: answer.placeholder });
-  add("blockquote", { textContent: answer.value });
-  copy("#lab-method details");
-  file.querySelector("details")?.setAttribute("open", "");
-  textgen.save(`question-${textgen.question}.html`, "<!doctype html>\n" + file.documentElement.outerHTML);
-};
+
+  // The address names the question while it is in sight.
+  const nameQuestion = () => {
+    if (!textgen.current) return;
+    const address = new URL(location), question = textgen.tabs.lab.value("question");
+    if (textgen.current === "lab" && question !== "report") address.searchParams.set("question", question);
+    else address.searchParams.delete("question");
+    if (address.href !== location.href) history.replaceState(null, "", address);
+  };
+  for (const type of ["textgen-opened", "textgen-set"]) addEventListener(type, nameQuestion);
+
+  // Another browser tab may have changed a question's text, models or runs: draw those afresh.
+  addEventListener("storage", ({ key }) => key === "textgen-lab" && setTimeout(() => textgen.tabs.lab.set({})));
+
+  // The server's document, with its blanks filled in and each plot turned into a picture.
+  const completed = async (html, lab, words) => {
+    const file = new DOMParser().parseFromString(html, "text/html"), student = lab.value("student").trim();
+    file.title += ` · ${student}`;
+    file.getElementById("student").textContent = student;
+    file.getElementById("date").textContent = new Date().toLocaleDateString(textgen.language, { dateStyle: "long" });
+    for (const blank of file.querySelectorAll("[data-answer]")) {
+      const answer = lab.value(`answer.${blank.dataset.answer}`).trim();
+      if (answer) blank.textContent = answer;
+    }
+    const added = file.getElementById("added"), entries = textgen.report.entries();
+    for (const { kind, title, html, settings } of entries) {
+      const entry = added.appendChild(textgen.make("div", { className: "entry" }));
+      entry.append(textgen.make("h3", {}, `${words.kinds[kind]} · ${title}`));
+      entry.insertAdjacentHTML("beforeend", html);
+      entry.append(textgen.make("p", { className: "note" }, settings.map((pair) => pair.join(": ")).join(" · ")));
+    }
+    if (!entries.length) added.remove();
+    for (const method of file.querySelectorAll("details")) method.open = true;
+    for (const plot of file.querySelectorAll("text-plot")) {
+      const address = await textgen.picture(JSON.parse(plot.getAttribute("figure")), "svg", 900, 360);
+      plot.outerHTML = decodeURIComponent(address.slice(address.indexOf(",") + 1));
+    }
+    return `<!doctype html>\n${file.documentElement.outerHTML}`;
+  };
+
+  // What the report will hold, and the saving of it.
+  customElements.define("lab-report", class extends HTMLElement {
+    connectedCallback() {
+      if (this.words) return;
+      this.words = JSON.parse(this.getAttribute("words"));
+      [this.notice, this.contents] = [0, 1].map(() => this.appendChild(textgen.make("div", { className: "stack" })));
+      this.button = this.closest("form").querySelector("#save-report");
+      this.button.onclick = () => this.save();
+      for (const type of ["textgen-report", "textgen-opened", "storage"]) addEventListener(type, () => setTimeout(() => this.draw()));
+      addEventListener("textgen-set", ({ detail }) => "student" in detail || this.draw());
+      this.draw();
+    }
+
+    draw() {
+      const { make, tabs: { lab } } = textgen, { words } = this;
+      const button = (label, style, onclick) => make("button", { className: `button ${style}`, type: "button", onclick }, label);
+      const numbers = Array.from({ length: 10 }, (_, i) => String(i + 1));
+      const missing = numbers.filter((number) => !lab.value(`answer.${number}`).trim());
+      for (const option of lab.element.querySelectorAll("[name=question]")) {
+        option.parentElement.classList.toggle("answered", numbers.includes(option.value) && !missing.includes(option.value));
+      }
+      const entries = textgen.report.entries().map(({ id, kind, title, settings }) =>
+        make("div", { className: "row entry" },
+          make("b", {}, `${words.kinds[kind]} · ${title}`),
+          make("span", { className: "note" }, settings.map((pair) => pair.join(": ")).join(" · ")),
+          button(words.remove, "small", () => textgen.report.remove(id))));
+      this.contents.replaceChildren(
+        make("div", { className: "chips" },
+          words.answered.replace("#", 10 - missing.length) + (missing.length ? ` ${words.missing}` : ""),
+          ...missing.map((question) => button(question, "chip", () => lab.set({ question })))),
+        make("h3", {}, words.added),
+        ...(entries.length ? entries : [make("p", { className: "note" }, words.none)]),
+      );
+    }
+
+    save() {
+      const { lab } = textgen.tabs, { words } = this, student = lab.value("student").trim();
+      let stopped = false;
+      const end = (kind, text) => {
+        this.button.disabled = false;
+        textgen.notify(this.notice, text && textgen.notice(kind, text));
+      };
+      if (!student) return end("problem", words.nameless), lab.element.querySelector("[name=student]").focus();
+      const wait = (text, share) =>
+        textgen.notify(this.notice, textgen.notice("waiting", text, share, textgen.words.stop, () => ((stopped = true), stop(), end())));
+      this.button.disabled = true;
+      wait(textgen.words.working);
+      const stop = textgen.call("lab", "report", lab.pick(lab.methods.report.reads), async (reply) => {
+        if (reply.problem) return end("problem", reply.problem);
+        if (!reply.html) return reply.wait && wait(reply.wait, reply.share);
+        wait(textgen.words.working, 1);
+        const text = await completed(reply.html, lab, words).catch(() => null);
+        if (stopped) return;
+        if (!text) return end("problem", textgen.words.lost);
+        if (new Blob([text]).size > this.getAttribute("most")) return end("problem", words.large);
+        textgen.save(`lab-report-${student.replace(/[^\p{L}\p{M}\p{N}]+/gu, "-")}.html`, text);
+        end("message", words.saved);
+      });
+    }
+  });
+}
