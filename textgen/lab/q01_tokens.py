@@ -65,8 +65,9 @@ def show(asked: Asked) -> Evidence:
     ]
     own = chips[model.tokenizer.kind]
     caption = Message(
-        "The chosen models split as in the row “{kind}”. Of those {count:,} tokens, {unknown:,} are unknown to "
-        "them, and are outlined. Split at spaces, {share:.0%} of the held-out Chinese verse is unknown.",
+        "The chosen models split as in the row “{kind}”. Of those {count:,} tokens, {unknown:,} are "
+        "unknown to them, and are outlined. Split at spaces, {share:.0%} of the held-out Chinese verse "
+        "is unknown.",
         kind=KINDS[model.tokenizer.kind], count=len(own), unknown=sum(not known for _, known in own),
         share=recording["tang-poems whitespace unknown"].middle[0],
     )  # fmt: skip

@@ -33,8 +33,9 @@ def nearest(asked: Asked) -> Evidence:
     if pairs := [(i, others[0]) for i, others in near.items() if others]:
         i, closest = max(pairs, key=lambda pair: pair[1].cosine)
         pair = Message(
-            "In the {cell}, the closest of these pairs is “{token}” (id {id}) and “{other}” (id {other_id}), with "
-            "a cosine of {cosine:.2f}. Your text's tokens are marked on the map of the commonest.",
+            "In the {cell}, the closest of these pairs is “{token}” (id {id}) and “{other}” "
+            "(id {other_id}), with a cosine of {cosine:.2f}. Your text's tokens are marked on the map "
+            "of the commonest.",
             cell=model.cell.upper(), token=shown(i), id=i, other=shown(closest.id), other_id=closest.id,
             cosine=closest.cosine,
         )  # fmt: skip
@@ -81,8 +82,9 @@ PARTS = {
     "neighbours": Part(
         Message("Neighbours"),
         Message(
-            "A token's id picks one row of the embedding. Two rows are near if they point the same way: their "
-            "cosine is then close to 1. The map lays the commonest tokens flat, so that near ones stay near."
+            "A token's id picks one row of the embedding. Two rows are near if they point the same way: "
+            "their cosine is then close to 1. "
+            "The map lays the commonest tokens flat, so that near ones stay near."
         ),
         nearest,
         "sentence",

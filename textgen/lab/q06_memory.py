@@ -159,8 +159,8 @@ def rhyme(asked: Asked) -> Evidence:
     ]
     rows.append([real, *(f"{share:.1%}" for share in REAL_POEMS)])
     caption = Message(
-        "Lines two and four end 12 or 16 tokens apart. They rhyme in {rnn:.0%} of the RNN's poems, {lstm:.0%} "
-        "of the LSTM's, {gru:.0%} of the GRU's and {real:.0%} of real held-out poems.",
+        "Lines two and four end 12 or 16 tokens apart. They rhyme in {rnn:.0%} of the RNN's poems, "
+        "{lstm:.0%} of the LSTM's, {gru:.0%} of the GRU's and {real:.0%} of real held-out poems.",
         real=REAL_POEMS[1], **{cell: each.middle[1] for cell, each in shares.items()},
     )  # fmt: skip
     chart = Chart("", Message("Share of poems"), series)

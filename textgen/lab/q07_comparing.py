@@ -24,8 +24,8 @@ def show(asked: Asked) -> Evidence:
     rows: list[list[Label]] = [[Message("Each on its own text"), ranking(scores.diagonal())]]
     rows += [[column, ranking(values)] for column, values in zip(columns, scores.T, strict=True)]
     caption = Message(
-        "The lowest perplexity in each column is marked. For {count} of the {total} models, that is on its own "
-        "text. On their own texts the order is {own}; on your text it is {real}.",
+        "The lowest perplexity in each column is marked. For {count} of the {total} models, that is on "
+        "its own text. On their own texts the order is {own}; on your text it is {real}.",
         count=int((scores.argmin(0)[:-1] == np.arange(len(models))).sum()), total=len(models),
         own=ranking(scores.diagonal()), real=ranking(scores[:, -1]),
     )  # fmt: skip

@@ -113,8 +113,8 @@ PARTS = {
         Message("Races"),
         Message(
             "Three models are trained one after another on the same batches. Where the ranges of the seeds "
-            "overlap, the result is called a tie. The seconds depend on the software too: on a CPU, torch has "
-            "a fused kernel for the LSTM alone."
+            "overlap, the result is called a tie. The seconds depend on the software too: on a CPU, torch "
+            "has a fused kernel for the LSTM alone."
         ),
         races,
     ),

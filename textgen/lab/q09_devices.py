@@ -85,8 +85,8 @@ def show(cost: str, asked: Asked) -> Evidence:
         for i, width in enumerate(WIDTHS)
     ]
     caption = Message(
-        "Recurrent parameters go as 1 : 3 : 4 for RNN, GRU and LSTM. This cost goes as 1 : {a:.1f} : {b:.1f} at "
-        "width {narrow}, and as 1 : {c:.1f} : {d:.1f} at width {wide}.",
+        "Recurrent parameters go as 1 : 3 : 4 for RNN, GRU and LSTM. This cost goes as 1 : {a:.1f} : "
+        "{b:.1f} at width {narrow}, and as 1 : {c:.1f} : {d:.1f} at width {wide}.",
         narrow=WIDTHS[0], a=spent["gru"][0] / spent["rnn"][0], b=spent["lstm"][0] / spent["rnn"][0],
         wide=WIDTHS[-1], c=spent["gru"][-1] / spent["rnn"][-1], d=spent["lstm"][-1] / spent["rnn"][-1],
     )  # fmt: skip
@@ -102,9 +102,10 @@ def own_runs() -> list[OwnRun]:
 
 METHOD = Message(
     "The three cells learn from the same batches at each of three widths. Time is one step of one text, from "
-    "an id to the logits, in fp32 in ONNX Runtime on one thread, with the cost of the call. Multiply-adds are "
-    "those of that step's matrix products. Files hold fp16 weights. Recurrent parameters are counted apart, "
-    "because the embedding and the output layer are the same for every cell."
+    "an id to the logits, in fp32 in ONNX Runtime on one thread, with the cost of the call. "
+    "Multiply-adds are those of that step's matrix products. Files hold fp16 weights. Recurrent "
+    "parameters are counted apart, because the embedding and the output layer are the "
+    "same for every cell."
 )
 QUESTION = Question(
     9,

@@ -89,8 +89,8 @@ QUESTION = Question(
     [EXPERIMENT],
     Homework(
         Message(
-            "An RNN before and after one change. For a change of your own, show a run on the Train tab, press "
-            "“Again, with a change”, and choose the new run here."
+            "An RNN before and after one change. For a change of your own, show a run on the Train tab, "
+            "press “Again, with a change”, and choose the new run here."
         ),
         own_runs,
         "before and after",

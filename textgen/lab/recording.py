@@ -153,4 +153,6 @@ def store(experiment: Experiment, recording: Recording) -> Path:
 
 @functools.cache
 def stored(experiment: Experiment) -> Recording:
-    return Recording(**json.loads((FOLDER / f"{experiment.name}.json").read_bytes()))
+    if not (path := FOLDER / f"{experiment.name}.json").exists():
+        raise TextgenError("There is no recording {name!r:.20}.", name=experiment.name)
+    return Recording(**json.loads(path.read_bytes()))

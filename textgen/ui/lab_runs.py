@@ -163,7 +163,8 @@ def _caption(lines: Sequence[Line], rows: Sequence[RunRow], homework: Homework, 
                 said.append(
                     t(
                         "The {cell} goes from {before} to {after}: {change:+.1%}.",
-                        cell=cell.upper(), before=before[cell].shown, after=after[cell].shown, change=new / old - 1,
+                        cell=cell.upper(), before=before[cell].shown, after=after[cell].shown,
+                        change=new / old - 1,
                     )
                 )  # fmt: skip
     elif best := _best(lines):
@@ -174,7 +175,8 @@ def _caption(lines: Sequence[Line], rows: Sequence[RunRow], homework: Homework, 
                 t(
                     "{name} ends with a loss of {train:.2f} in training and {valid:.2f} held out. Its lowest "
                     "held-out loss was {lowest:.2f}, and the table is of those weights.",
-                    name=line.name, train=train["loss"][-1], valid=valid["loss"][-1], lowest=min(valid["loss"]),
+                    name=line.name, train=train["loss"][-1], valid=valid["loss"][-1],
+                    lowest=min(valid["loss"]),
                 )
             )  # fmt: skip
     differing = [
