@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import csv
+import gc
 import io
 import math
 import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -16,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import STORY
-from tests.studio import fetch, file, finish, last, request, until
+from tests.studio import ENDLESS, fetch, file, finish, last, request, stopped, under_way, until
 from textgen import TextgenError
 from textgen.inference import scoring
 from textgen.service import corpora, limits, workers
@@ -164,7 +166,7 @@ def test_a_random_seed_is_each_models_own(studio):
 
 def test_each_result_is_its_own_and_downloads_as_a_table(studio):
     first, second = (last(studio.score("a", MODEL, text)) for text in ("=1+1", "other"))
-    assert studio.results.get("a", first.id, Scored) is first is not second
+    assert studio.results.get("a", first.id, Scored).pairs == first.pairs and first.id != second.id
     for owner, kind in (("b", Scored), ("a", str)):
         with pytest.raises(TextgenError, match="no longer holds"):
             studio.results.get(owner, first.id, kind)
@@ -177,6 +179,19 @@ def test_each_result_is_its_own_and_downloads_as_a_table(studio):
         [MODEL, "1", "other"],
         [MODEL, "2", "'@home"],
     ]
+
+
+def test_a_result_holds_no_weights_and_ends_when_its_models_change(studio):
+    run = stopped(studio, "a", under_way(studio, "a", studio.start_run("a", request(steps=ENDLESS)))).row.id
+    scored = last(studio.score("a", run, "The cat"))
+    key, network = scored.id, weakref.ref(scored.models[0].network)
+    del scored
+    studio.library.forget(studio.shelf.get("a", run))
+    until(lambda: gc.collect() >= 0 and network() is None)
+    before = studio.results.get("a", key, Scored).models[0].record["results"]["steps"]
+    stopped(studio, "a", under_way(studio, "a", studio.resume_run("a", run), past=before))
+    with pytest.raises(TextgenError, match="no longer holds"):
+        studio.results.get("a", key, Scored)
 
 
 @pytest.mark.parametrize("tokens", ["word", "subword"])
@@ -196,7 +211,7 @@ def test_any_text_stays_text_in_a_spreadsheet(rows):
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 120)), max_size=100))
 def test_results_stay_within_their_bound_and_a_modest_visitor_keeps_theirs(puts):
-    results = Results()
+    results = Results(load=None)
     modest, keys = results.put("modest", "mine"), []
     for owner, megabytes in puts:
         keys.append((owner, results.put(owner, megabytes, megabytes * 10**6)))

@@ -13,7 +13,7 @@ from textgen.models.checkpoint import Model, load_model
 from textgen.service import limits
 from textgen.service.shelf import Item, Shelf
 
-MOST_LOADED = 64  # sets, however small: each also holds its vocabulary, its curves and a fast step
+MOST_LOADED = 48  # sets, however small: one for each of a class. The smallest holds about 4 MB
 
 
 @dataclass(frozen=True)

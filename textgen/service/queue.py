@@ -1,8 +1,10 @@
 """One bounded queue of training jobs, in which visitors take turns, and the thread that works through it."""
 
+import ctypes
 import errno
 import logging
 import math
+import platform
 import re
 import secrets
 import threading
@@ -179,6 +181,13 @@ class JobQueue:
                 self.current = None
             job.done.set()
             del job
+            _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what a run has freed, and the next run's tensors seldom fit the holes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def explain(error: Exception) -> Message:

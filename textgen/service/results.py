@@ -1,10 +1,11 @@
 """What a browser tab has worked out, kept for a while under a random id."""
 
+import contextlib
 import math
 import secrets
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from textgen.models.checkpoint import Model
 from textgen.service import limits
 from textgen.service.records import Download
 from textgen.service.sheets import as_csv
+from textgen.training.records import view_of
 
 T = TypeVar("T")
 STRETCH, MARGIN = 20_000, 4  # tokens
@@ -97,18 +99,26 @@ class _Kept:
     owner: str
     value: object
     size: int
+    models: list[tuple[str, int]]  # the `_stamps` of a scoring's
 
 
 class Results:
-    """When there are too many, whoever holds the most loses their oldest."""
+    """When there are too many, whoever holds the most loses their oldest.
 
-    def __init__(self) -> None:
+    A scoring is kept without its models, which a class could not all hold. `load` finds them again.
+    """
+
+    def __init__(self, load: Callable[[str, str], list[Model]]) -> None:
+        self._load = load
         self._kept: dict[str, _Kept] = {}  # the one used longest ago first
         self._lock = threading.Lock()
 
     def put(self, owner: str, value: object, size: int = 0) -> str:
         """`size` is the bytes that it holds."""
-        key = value.id if isinstance(value, Scoring) else new_id()
+        key, models = new_id(), []
+        if isinstance(value, Scoring):
+            key, models = value.id, _stamps(value.models)
+            value = replace(value, models=[])
         with self._lock:
             for old in [k for k, each in self._kept.items() if each.owner == owner][
                 : 1 - limits.RESULTS_EACH
@@ -121,17 +131,32 @@ class Results:
                 heaviest = used.most_common(1)[0][0]
                 oldest = next(k for k, each in self._kept.items() if each.owner == heaviest)
                 used[heaviest] -= self._kept.pop(oldest).size
-            self._kept[key] = _Kept(owner, value, max(size, SMALLEST))
+            self._kept[key] = _Kept(owner, value, max(size, SMALLEST), models)
         return key
 
     def get(self, owner: str, key: object, kind: type[T]) -> T:
         with self._lock:
-            kept = self._kept.get(str(key))
-            if kept and kept.owner == owner and isinstance(kept.value, kind):
-                self._kept[str(key)] = self._kept.pop(str(key))
-                return kept.value
+            if kept := self._kept.pop(str(key), None):
+                self._kept[str(key)] = kept
+        if kept and kept.owner == owner and isinstance(value := self._whole(kept), kind):
+            return value
         raise TextgenError("The server no longer holds that result. Run it again.")
 
     def table(self, key: str) -> Iterator[bytes] | None:
-        kept = self._kept.get(key)
-        return kept.value.table() if kept and isinstance(kept.value, Scoring) else None
+        value = self._whole(kept) if (kept := self._kept.get(key)) else None
+        return value.table() if isinstance(value, Scoring) else None
+
+    def _whole(self, kept: _Kept) -> object:
+        """None if its models have since been deleted or trained on."""
+        if not isinstance(kept.value, Scoring):
+            return kept.value
+        with contextlib.suppress(TextgenError):
+            models = [self._load(kept.owner, name)[0] for name, _ in kept.models]
+            if _stamps(models) == kept.models:
+                return replace(kept.value, models=models)
+        return None
+
+
+def _stamps(models: list[Model]) -> list[tuple[str, int]]:
+    """Each model's name, and how far it had been trained."""
+    return [(model.name, view_of(model).result["steps"]) for model in models]

@@ -20,7 +20,6 @@ from textgen.service import limits
 from textgen.service.corpora import plain_size
 from textgen.service.crowd import Crowd
 from textgen.service.identity import HOST, Identities
-from textgen.service.library import memory_of
 from textgen.service.records import Waiting
 from textgen.service.results import Results, Scored, ScoredLines
 from textgen.service.workers import Tick, Workers, is_quick
@@ -30,7 +29,7 @@ from textgen.storage import locked
 
 T = TypeVar("T")
 Scorer = Callable[[Sequence[Model], Sequence[str], Tick], list[scoring.Score]]
-BYTES_PER_TOKEN, BYTES_PER_SCORE = 16, 1_000  # that a kept result holds, roughly
+BYTES_PER_TOKEN, BYTES_PER_UNKNOWN, BYTES_PER_SCORE = 16, 60, 1_000  # that a kept result holds, roughly
 CROWDED_STREAMS = 6  # with more texts than this being written, training waits
 
 
@@ -52,7 +51,7 @@ class Studio(Workshop):
         self._held = contextlib.ExitStack()
         self._held.enter_context(locked(home, "a textgen server"))
         super().__init__(home, cells, self.give_way)
-        self.identities, self.results = Identities(home), Results()
+        self.identities, self.results = Identities(home), Results(self.library.models)
         self.workers, self.crowd = Workers(), Crowd()
         self._closing = False
 
@@ -167,7 +166,7 @@ class Studio(Workshop):
         async with contextlib.aclosing(self.perform(owner, work, quick)) as steps:
             async for step in steps:
                 if keep and not isinstance(step, Waiting):
-                    self.results.put(owner, step, self._size_of(step))
+                    self.results.put(owner, step, _size_of(step))
                 yield step
 
     async def score_test(self, owner: str, run: object) -> AsyncIterator[Waiting]:
@@ -219,15 +218,14 @@ class Studio(Workshop):
             async for step in steps:
                 yield step
 
-    def _size_of(self, result: Scored | ScoredLines) -> int:
-        """Bytes. A result keeps the models that made it, even when the library has let them go."""
-        own = memory_of(m for m in result.models if m.name.partition("/")[0] not in self.library.shipped_sets)
-        if isinstance(result, Scored):
-            texts, scores = [result.text], result.scores
-        else:
-            texts, scores = result.lines, [score for each in result.scores for score in each]
-        held = sum(BYTES_PER_SCORE + BYTES_PER_TOKEN * each.tokens + 60 * each.unknown for each in scores)
-        return own + held + sum(map(sys.getsizeof, texts))
+
+def _size_of(result: Scored | ScoredLines) -> int:
+    if isinstance(result, Scored):
+        texts, scores = [result.text], result.scores
+    else:
+        texts, scores = result.lines, [score for each in result.scores for score in each]
+    held = (BYTES_PER_SCORE + BYTES_PER_TOKEN * s.tokens + BYTES_PER_UNKNOWN * s.unknown for s in scores)
+    return sum(held) + sum(map(sys.getsizeof, texts))
 
 
 def _check_scored(characters: int, models: Sequence[Model]) -> None:
