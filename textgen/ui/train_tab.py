@@ -62,7 +62,8 @@ class TrainTab(RunsPart):
             "div.bar",
             slot("corpora", style="menu"),
             controls.upload(t("Upload"), "add_upload", several=True),
-            tag("div.field.grows", tag("span.label", explained("cells", t("Cells"), t)), cells),
+            tag("div.field", tag("span.label", explained("cells", t("Cells"), t)), cells),
+            controls.changed(),
             field(
                 t("Seconds"), controls.line("setting.seconds", inputmode="decimal", placeholder="—"), "narrow"
             ),
@@ -93,7 +94,6 @@ class TrainTab(RunsPart):
                 tag(
                     "div.row.second",
                     slot("outlook"),
-                    controls.changed(),
                     controls.switch("mode", modes.items()),
                 ),
                 slot("others", style="menu"),
