@@ -202,6 +202,7 @@ def test_a_diverged_run_says_so_and_leaves_the_others_readable(visit):
     expect(page.locator('.cards [data-cell="rnn"]')).to_contain_text("Its figures are of the")
     points(page, 6)
     assert page.evaluate(f"{LAYOUT}.yaxis.range[1]") < 6
+    expect(page.locator(".track")).to_be_in_viewport(ratio=1)  # beneath four changed settings
 
 
 def test_markup_stays_text_everywhere(visit):

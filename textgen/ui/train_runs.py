@@ -105,8 +105,8 @@ def axis_of(form: Form) -> plots.Axis:
 
 
 def _ticked(form: Form, rows: list[RunRow]) -> list[RunRow]:
-    """Until the user ticks some, the two newest."""
+    """Until the user ticks some, their two newest, or else the first shipped set."""
     trained = [row for row in rows if row.cells]
-    return (
-        trained[:2] if form["ticked"] is None else [row for row in trained if row.id in form.texts("ticked")]
-    )
+    if form["ticked"] is None:
+        return [row for row in trained if row.kind != "shipped"][:2] or trained[:1]
+    return [row for row in trained if row.id in form.texts("ticked")]
