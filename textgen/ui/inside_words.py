@@ -98,7 +98,7 @@ def neighbour_bars(near: Sequence[Neighbour], cell: str, click: Click | None = N
     rows = (
         tag(
             "button" if click else "div",
-            tag("span", label_of(each.token)),
+            tag("span", visible(each.token)),
             tag("i", style=f"--share:{max(0, each.cosine):.2f}"),
             tag("small", f"{each.cosine:.2f}"),
             type=click and "button",

@@ -11,6 +11,7 @@ from textgen.service.studio import Studio
 from textgen.ui import endpoints
 from textgen.ui.calls import Calls
 from textgen.ui.generate_tab import GenerateTab
+from textgen.ui.inside_tab import InsideTab
 from textgen.ui.lab_tab import LabTab
 from textgen.ui.markup import Html, join, tag
 from textgen.ui.perplexity_tab import PerplexityTab
@@ -22,6 +23,7 @@ TABS: list[type[Tab]] = [
     GenerateTab,
     TrainTab,
     PerplexityTab,
+    InsideTab,
     LabTab,
 ]
 LANGUAGES = ("en", "zh")
