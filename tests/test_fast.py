@@ -20,6 +20,7 @@ from tests.helpers import STORY, plain_log_probabilities, plain_losses, random_m
 from textgen.data.vocabulary import BOS
 from textgen.fast import arithmetic, loss
 from textgen.fast import network as fast_network
+from textgen.fast.graph import step_graph
 from textgen.fast.layers import run_layer
 from textgen.inference import scoring
 from textgen.inference.step import Steps
@@ -136,6 +137,14 @@ def test_the_steps_are_exact_or_within_a_thousandth_of_a_nat(shipped, name, cell
         for each in (logits, logits_of(steps.fast.rounded))
     )
     assert 0 < (exact.exp() * (exact - rounded)).sum(-1).mean() < 0.001
+
+
+def test_rounding_to_8_bits_goes_to_the_nearest_level():
+    network = random_model(words=[chr(0x100 + i) for i in range(900)], hidden=64, scale=1).network
+    *_, levels = (each for each in step_graph(network, rounded=True)[1].values() if each.dtype == np.uint8)
+    weight = network.output.weight
+    expected = weight / weight.abs().amax(1, keepdim=True) * 127
+    assert np.abs(levels[:, 0] - 128.0 - expected.numpy()).max() <= 0.501
 
 
 def race(**choices):

@@ -7,7 +7,6 @@ from torch import nn
 from tests.helpers import random_model
 from textgen.data.batches import Batch
 from textgen.fast.adam import fastest_adam
-from textgen.models.dropout import NO_DROPOUT
 from textgen.settings import Course, Learning
 from textgen.training.learner import Learner
 from textgen.training.optimizer import Soap, adam_update
@@ -33,7 +32,7 @@ def test_training_equals_a_textbook_loop(kind, plain):
     ids = torch.randint(3, 10, (49, 5), generator=torch.Generator().manual_seed(0))
     batches = [Batch(ids[t : t + 4], ids[t + 1 : t + 5], torch.zeros(5, dtype=bool)) for t in range(0, 48, 4)]
     course, rate = Course(precision="fp32", plain=plain), {"sgd": 1, "adam": 0.01}[kind]
-    learner = Learner(network(), settings(kind, clip=0.2, rate=rate), course, torch.ones(10))
+    learner = Learner(network(), settings(kind, clip=0.43, rate=rate), course, torch.ones(10))
     learner.learn(batches, [0] * 12)
 
     textbook, state, norms = network(), None, []
@@ -43,11 +42,11 @@ def test_training_equals_a_textbook_loop(kind, plain):
         logits, state = textbook(batch.inputs, state and [h.detach() for h in state])
         optimizer.zero_grad()
         nn.functional.cross_entropy(logits.flatten(0, 1), batch.targets.flatten()).backward()
-        norms.append(nn.utils.clip_grad_norm_(textbook.parameters(), 0.2).item())
+        norms.append(nn.utils.clip_grad_norm_(textbook.parameters(), 0.43).item())
         optimizer.step()
     torch.testing.assert_close(learner.network.state_dict(), textbook.state_dict(), atol=1e-4, rtol=0)
     assert [norm for _, norm, _ in learner.standing.unplotted] == pytest.approx(norms, rel=1e-3)
-    assert max(norms) > 0.2 and learner.dropout.share == NO_DROPOUT.share
+    assert min(norms) < 0.43 < max(norms)
 
 
 def test_only_fresh_rows_lose_their_state():

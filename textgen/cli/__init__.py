@@ -92,6 +92,7 @@ def build_parser() -> argparse.ArgumentParser:
     lab = command("lab", "lab", "Show the evidence for one of the lab's ten questions", json=False)
     lab.add_argument("number", metavar="N", help="1 to 10")
     lab.add_argument("--text", help="Your own text, where the question takes one")
+    lab.add_argument("--models", help="A shipped set or a folder, for the live questions")
     again = lab.add_mutually_exclusive_group()
     again.add_argument("--again", action="store_true", help="Run a short version of the experiment now")
     again.add_argument("--record", action="store_true", help="Run it in full, and replace the recording")

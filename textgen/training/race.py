@@ -172,9 +172,8 @@ class Race:
 
     def _write(self, network: Network) -> str | None:
         course, model = self.plan.course, Model(network, self.corpus.tokenizer, self.corpus.vocabulary)
-        settings = Sampling(
-            length=course.sample_length, seed=course.seed, plain=True
-        )  # too short to be worth a fast step
+        # A sample is too short to repay the making of a fast step.
+        settings = Sampling(length=course.sample_length, seed=course.seed, plain=True)
         with contextlib.suppress(TextgenError), np.errstate(all="ignore"):  # it may be diverging
             return generation.start(model, "", settings).advance()
         return None
