@@ -1,64 +1,171 @@
-"""The Lab tab, in Chromium, with no corpora on the server."""
+"""The Lab tab and the report, in Chromium, with no corpora on the server."""
 
-import pytest
+import re
+
 from playwright.sync_api import expect
 
-from tests.browser.driver import box, tab
+from tests.browser.driver import (
+    PHONE,
+    box,
+    choose,
+    enter,
+    press,
+    ready,
+    settled,
+    slow,
+    tab,
+    train,
+    unfold,
+    view,
+)
+from tests.helpers import STORY
 from textgen.lab import QUESTIONS
 from textgen.ui.words import Words
 
+# Words of a chart or a table that reach out of the window, or out of their plot.
+OUTSIDE = """[...document.querySelectorAll('#lab :is(td, th, figure, text-plot text)')].filter((each) => {
+    const own = each.getBoundingClientRect(), plot = each.closest('text-plot')?.getBoundingClientRect();
+    const { left, right } = plot ?? { left: 0, right: innerWidth };
+    return own.width && each.textContent && (own.left < left - 1 || own.right > right + 1);
+}).map((each) => each.textContent)"""
+# All the words of the open question, its method's included, but for data and commands.
+WORDS = """(slot) => {
+    const copy = slot.cloneNode(true);
+    for (const data of copy.querySelectorAll('code, style, .token-map')) data.remove();
+    return copy.textContent;
+}"""
+NAMES = "RNN|LSTM|GRU|ONNX|Runtime|CPU|Python|Dropout|torch|cpu|AVX|shakespeare|python-source|ag-news|tang-poems|quatrains"
 
-def turn_to(page, number):
-    page.locator("#lab-heading button", has_text=str(number)).first.click()
+
+def turn_to(page, question, part=None):
+    page.locator(f'[name=question][value="{question}"]').check()
+    if part and (option := page.locator(f'[name="view.{question}"][value="{part}"]')).count():
+        option.check()
+    return view(settled(page), f"runs {question}" if part == "own" else f"evidence {question}")
 
 
-@pytest.mark.parametrize(("locale", "t"), [("en-GB", Words("en")), ("zh-CN", Words("zh"))])
-def test_every_question_has_a_picture_a_table_and_a_caption(visit, locale, t):
-    page = visit(locale=locale)
+def test_on_a_phone_and_in_chinese_every_view_is_whole_and_has_no_english(visit):
+    page, t = visit(locale="zh-CN", **PHONE), Words("zh")
     tab(page, t("Lab"))
-    for number, question in QUESTIONS.items():
-        turn_to(page, number)
-        expect(page.locator("#lab-heading h2")).to_contain_text(t(question.title))
-        for value in question.options or [t.label(question.example)]:
-            if question.options:
-                page.locator(f"#lab-options [data-text={value}]").click()
-            expect(page.locator("#lab-caption")).to_contain_text(t(question.evidence(value).caption[0]))
-            expect(page.locator("#lab-table tbody tr").nth(1)).to_be_visible()
-            expect(page.locator("#lab-chips code, #lab-plot g.ytick text").first).to_be_visible()
+    for n, question in QUESTIONS.items():
+        for key, part in question.parts.items():
+            shown = turn_to(page, n, key)
+            expect(page.locator("#lab h2:visible")).to_contain_text(t(question.title))
+            expect(shown.locator(".method")).to_contain_text(t(part.method))
+            expect(shown.locator(".picture :is(code, td, figure, svg text)").first).to_be_visible()
+            expect(shown.locator(".numbers td").first).to_be_visible()
+            assert page.evaluate(OUTSIDE) == [], (n, key)
+            words = re.sub(f"--[a-z-]+( last)?|{NAMES}", "", shown.evaluate(WORDS))
+            assert re.findall("[A-Za-z]{3,}", words) == [], (n, key)
 
 
-def test_a_link_opens_a_question_and_the_answer_is_kept_and_exported(visit, server, tmp_path):
-    page, answer = visit(server.url + "?question=6"), "The gradient <b>vanishes</b>.\n梯度消失。"
-    expect(page.locator("#lab-caption")).to_contain_text("At a gap of")
-    box(page, "lab-answer").fill(answer)
-    turn_to(page, 10)
-    expect(box(page, "lab-answer")).to_have_value("")
-    assert page.url.endswith("?question=10")
-    turn_to(page, 6)
-    expect(box(page, "lab-answer")).to_have_value(answer)
-    expect(page.locator("#lab-plot .legend")).to_contain_text("Guessing")
-    with page.expect_download() as saved:
-        page.click("#export")
-    saved.value.save_as(file := tmp_path / saved.value.suggested_filename)
-    exported = page.context.new_page()
-    exported.goto(file.as_uri())
-    assert exported.locator("blockquote").text_content() == answer
-    assert exported.evaluate("[...document.images].map((i) => [i.src.slice(0, 5), i.naturalWidth])") == [
-        ["data:", 880]
-    ]
-    for part in ("Why do the losses", "At a gap of", "Recorded on", "--hidden 64", "Seed 2"):
-        expect(exported.locator("body")).to_contain_text(part)
+def test_evidence_dims_until_it_answers_the_text_and_a_reload_keeps_everything(visit, server):
+    page = visit(server.url + "?question=2")
+    shown = turn_to(page, 2, "renumbering")
+    expect(shown).to_contain_text("Worked out just now with News")
+    before = shown.locator(".caption").text_content()
+    with slow(page, "evidence 2"):
+        box(page, "text.2").fill("<img src=x> ${6*7} in 中")
+        expect(shown).to_have_class(re.compile("stale"))
+        box(page, "text.2").press("Enter")
+        expect(shown.locator(".waiting")).to_be_visible()
+    expect(shown.locator(".caption")).not_to_have_text(before)
+    expect(shown).to_contain_text("Worked out just now with News")  # whatever the text's script
+    box(page, "answer.2").press_sequentially("One\nTwo")
+    with slow(page, "evidence 3"):
+        page.locator('[name=question][value="3"]').check()
+        expect(page.locator("#lab .caption:visible")).to_have_count(0)
+    expect(box(page, "answer.3")).to_have_value("")
+    assert page.url.endswith("?question=3")
 
-
-def test_own_text_stays_text_and_an_experiment_runs_again(visit, server):
-    page = visit(server.url + "?question=1")
-    expect(page.locator("#lab-chips")).to_contain_text("market")
-    box(page, "lab-text").fill("<img src=x> ${6*7}")
-    box(page, "lab-text").press("Enter")
-    expect(page.locator("#lab-chips")).to_contain_text("<imgsrc=x>${6*7}")
     turn_to(page, 2)
-    expect(page.locator("#lab-plot g.ytick").first).to_contain_text("$ → ")
-    turn_to(page, 3)
-    expect(page.locator("#lab-caption")).to_contain_text("Recorded on")
-    page.click("#again")
-    expect(page.locator("#lab-caption")).to_contain_text("A short live run, one seed: python-docs")
+    page.reload()
+    expect(view(ready(page), "evidence 2")).to_contain_text("Rows moved")
+    expect(box(page, "text.2")).to_have_value("<img src=x> ${6*7} in 中")
+    expect(box(page, "answer.2")).to_have_value("One\nTwo")
+    box(page, "text.2").fill("")
+    box(page, "text.2").press("Enter")
+    expect(view(page, "evidence 2").locator(".caption")).to_have_text(before)
+
+
+def test_an_experiment_is_the_students_own_runs_and_can_be_stopped(visit, server):
+    page = visit(server.url + "?question=8")
+    own = turn_to(page, 8, "own")
+    press(page, "Run the experiment")
+    expect(own.locator(".going")).to_contain_text("of 3 runs are done")
+    expect(turn_to(page, 8, "races")).to_contain_text("Recorded")
+    press(turn_to(page, 8, "own").locator(".going"), "Stop")
+    expect(own.locator(".going")).to_have_count(0)
+    expect(own).to_contain_text("Q8: GRU 150: Stopped")
+    tab(page, "Train")
+    choose(page, "mode", "Runs")
+    expect(page.locator('#train [name^="name."]')).to_have_count(3)
+    assert "question" not in page.url
+
+
+def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit, server, tmp_path):
+    page, sent = visit(), []
+    page.on("request", lambda request: sent.append(request.url + (request.post_data or "")))
+    press(settled(page), "Add to report")
+    tab(page, "Perplexity")
+    press(settled(page), "Add to report")
+    for hidden in (2, 32):
+        train(page, STORY, hidden=hidden, embedding=8, steps=40, seed=5)
+        expect(page.locator("#train .status")).to_contain_text("Finished")
+    press(page.locator("#train .status"), "Add to report")
+
+    tab(page, "Lab")
+    own = turn_to(page, 10, "own")
+    box(page, "before").select_option(index=2)  # the newest run comes first
+    box(settled(page), "after").select_option(index=1)
+    expect(own.locator(".caption")).to_contain_text(re.compile(r"The RNN goes from [\d.]+ to [\d.]+: -\d"))
+    expect(own.locator(".caption")).to_contain_text("Hidden size 2 / 32")
+    expect(own.locator("tr:has(.best)")).to_contain_text("(2)")
+    won = own.locator(".caption").text_content()
+    turn_to(page, 6, "own")
+    unfold(page, "Attach runs")
+    box(page, "runs.6").check()
+    expect(view(page, "runs 6").locator(".numbers tbody tr")).to_have_count(3)
+    turn_to(page, 7)
+    box(page, "models.7").select_option(index=0)
+    expect(view(page, "evidence 7")).to_contain_text("Own run")
+    expect(box(page, "text.7")).to_have_value(re.compile("by the"))
+    answers = {n: f"Secret {n}: the gradient <b>vanishes</b>.\n梯度消失。" for n in QUESTIONS}
+    for n, answer in answers.items():
+        page.locator(f'[name=question][value="{n}"]').check()
+        box(page, f"answer.{n}").fill(answer)
+
+    page.reload()
+    turn_to(ready(page), "report")
+    expect(page.locator("lab-report")).to_contain_text("You have answered 10 of the 10")
+    page.click("#save-report")
+    expect(page.locator("lab-report .problem")).to_contain_text("Type your name first")
+    enter(page, "student", "Secret <i>Li</i> 李华")
+    with page.expect_download(timeout=120_000) as saved:
+        page.click("#save-report")
+    saved.value.save_as(file := tmp_path / saved.value.suggested_filename)
+    assert file.name == "lab-report-Secret-i-Li-i-李华.html" and file.stat().st_size < 3e6
+    assert not any("Secret" in each for each in sent)
+
+    page.context.set_offline(True)
+    (report := page.context.new_page()).goto(file.as_uri())
+    assert report.locator("#student").text_content() == "Secret <i>Li</i> 李华"
+    assert report.locator("blockquote").all_text_contents() == list(answers.values())
+    assert report.locator("script, img, link, text-plot, .problem").count() == 0
+    for section, question in zip(report.locator(".question").all(), QUESTIONS.values(), strict=True):
+        titles = [str(part.title) for part in question.parts.values()]
+        assert section.locator("h3").all_text_contents() == titles + ["The student's runs"] * bool(
+            question.homework
+        )
+        assert section.locator(".picture").count() >= len(titles)
+        assert section.locator(".badge.own").count() == (question.number in (6, 7, 10))
+    for part in (won, "--hidden 32", "Seed: 5", "Recorded", "--orthogonal"):
+        expect(report.locator(".question").last).to_contain_text(part)
+    added = report.locator("#added .entry")
+    assert [title.split(" · ")[0] for title in added.locator("h3").all_text_contents()] == [
+        "Generated text",
+        "Score",
+        "Run",
+    ]
+    expect(added.first).to_contain_text("Seed: 0")
+    expect(added.last.locator("svg")).to_be_visible()

@@ -140,7 +140,7 @@ def recall(asked: Asked) -> Evidence:
         "GRU {gru:.0%}. Guessing gets {chance:.1%}.",
         gap=GAPS[widest], chance=1 / SYMBOLS, **{cell: each.middle[widest] for cell, each in right.items()},
     )  # fmt: skip
-    chart = Chart(Message("Gap in tokens"), Message("Share recalled"), series, log="x")
+    chart = Chart(Message("Gap in tokens"), Message("Share recalled"), series, log="x", shares=True)
     header: list[Label] = [Message("Gap"), *map(str.upper, CELLS)]
     return Evidence(chart, header, rows, [caption], recordings=[recording])
 
@@ -163,7 +163,7 @@ def rhyme(asked: Asked) -> Evidence:
         "{lstm:.0%} of the LSTM's, {gru:.0%} of the GRU's and {real:.0%} of real held-out poems.",
         real=REAL_POEMS[1], **{cell: each.middle[1] for cell, each in shares.items()},
     )  # fmt: skip
-    chart = Chart("", Message("Share of poems"), series)
+    chart = Chart("", Message("Share of poems"), series, shares=True)
     return Evidence(chart, ["", *kinds], rows, [caption], recordings=[recording])
 
 

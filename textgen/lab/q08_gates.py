@@ -5,7 +5,18 @@ import numpy as np
 from textgen.data.corpus import load_corpus
 from textgen.inference.inside import trace_ids
 from textgen.lab import writing
-from textgen.lab.question import Asked, Chart, Evidence, Homework, Label, OwnRun, Part, Question, Series
+from textgen.lab.question import (
+    Asked,
+    Chart,
+    Evidence,
+    Histograms,
+    Homework,
+    Label,
+    OwnRun,
+    Part,
+    Question,
+    Series,
+)
 from textgen.lab.recording import TEXTBOOK, Experiment, Numbers, Spread, Trial, prose
 from textgen.messages import Message, TextgenError
 
@@ -18,7 +29,8 @@ BINS = np.linspace(0, 1, 11)
 
 
 def openings(asked: Asked) -> Evidence:
-    ids, series, used = writing.read(asked), [], []
+    ids, used = writing.read(asked), []
+    spread = Histograms([])
     rows: list[list[Label]] = []
     for done, model in enumerate(asked.models):
         asked.tick(done / len(asked.models))
@@ -26,24 +38,22 @@ def openings(asked: Asked) -> Evidence:
         # In a cell of one's own, a gate is whatever it shows that stays between 0 and 1.
         found = {s: s for s, values in traced.items() if s != "h" and 0 <= values.min() <= values.max() <= 1}
         gates = GATES.get(model.cell, found)
-        for place, (symbol, gate) in enumerate(gates.items()):
+        for symbol, gate in gates.items():
             values = traced[symbol][1:].numpy()
-            shares = (100 * np.histogram(values, BINS)[0] / values.size).tolist()
+            shares = (np.histogram(values, BINS)[0] / values.size).tolist()
             name = Message("{cell} {gate}", cell=model.cell.upper(), gate=gate)
-            style = ("solid", "dash", "dot")[place % 3]
-            series.append(Series(name, model.cell, ((BINS[:-1] + BINS[1:]) / 2).tolist(), shares, style))
-            rows.append([name, *(f"{share:.0f}%" for share in (shares[0], sum(shares[1:-1]), shares[-1]))])
+            spread.gates.append((name, model.cell, shares))
+            rows.append([name, *(f"{share:.0%}" for share in (shares[0], sum(shares[1:-1]), shares[-1]))])
         used += [model] * bool(gates)
-    if not series:
+    if not used:
         raise TextgenError("These models have no gates. Choose a run with an LSTM or a GRU.")
     caption = Message(
-        "Every unit has its own gates, which open anew at each of your text's {count} tokens. Each line "
+        "Every unit has its own gates, which open anew at each of your text's {count} tokens. Each chart "
         "shows how all the openings of one gate are spread, from 0 (shut) to 1 (open).",
         count=len(ids),
     )
     header: list[Label] = [Message("Gate"), "< 0.1", Message("Between"), "> 0.9"]
-    chart = Chart(Message("Opening"), Message("Share of openings (%)"), series)
-    return Evidence(chart, header, rows, [caption], used)
+    return Evidence(spread, header, rows, [caption], used)
 
 
 def experiment(trial: Trial) -> Numbers:
@@ -75,8 +85,8 @@ def races(asked: Asked) -> Evidence:
     )
     series, rows = [], []
     for (cell, width), own, time, size in zip(ARMS, loss, seconds, sizes, strict=True):
-        name: Label = f"{cell.upper()} {width}"
-        series.append(Series(name, cell, size.middle, own, "points", [name]))
+        name: Label = f"{cell.upper()}\N{NO-BREAK SPACE}{width}"
+        series.append(Series("", cell, [name], own, "points"))
         rows.append([name, f"{size.middle[0]:,.0f}", own.show(), f"{time.middle[0]:.1f}"])
     caption = [
         Message(
@@ -89,7 +99,7 @@ def races(asked: Asked) -> Evidence:
         ),
     ]  # fmt: skip
     header: list[Label] = ["", Message("Recurrent parameters"), Message("Held-out loss"), Message("Seconds")]
-    chart = Chart(Message("Recurrent parameters"), Message("Held-out loss"), series)
+    chart = Chart("", Message("Held-out loss"), series)
     return Evidence(chart, header, rows, caption, recordings=[recording])
 
 

@@ -73,10 +73,10 @@ def show(cost: str, asked: Asked) -> Evidence:
     trained, measured = asked.recording(TRAINING), asked.recording(MEASURING)
     spent = {cell: measured[f"{cell} {cost}"].middle for cell in CELLS}
     scores = {cell: trained[f"{cell} perplexity"] for cell in CELLS}
-    series = [Series(c.upper(), c, spent[c], scores[c], "points", list(map(str, WIDTHS))) for c in CELLS]
+    series = [Series(c.upper(), c, spent[c], scores[c], "points") for c in CELLS]
     rows: list[list[Label]] = [
         [
-            f"{cell.upper()} {width}",
+            f"{cell.upper()}\N{NO-BREAK SPACE}{width}",
             f"{scores[cell].middle[i]:.2f}",
             f"{measured[f'{cell} recurrent'].middle[i]:,.0f}k",
             f"{spent[cell][i]:,.0f}",
@@ -84,6 +84,7 @@ def show(cost: str, asked: Asked) -> Evidence:
         for cell in CELLS
         for i, width in enumerate(WIDTHS)
     ]
+    points = Message("From left to right, each line has the widths 64, 128 and 256.")
     caption = Message(
         "Recurrent parameters go as 1 : 3 : 4 for RNN, GRU and LSTM. This cost goes as 1 : {a:.1f} : "
         "{b:.1f} at width {narrow}, and as 1 : {c:.1f} : {d:.1f} at width {wide}.",
@@ -92,7 +93,7 @@ def show(cost: str, asked: Asked) -> Evidence:
     )  # fmt: skip
     header: list[Label] = ["", Message("Perplexity"), Message("Recurrent parameters"), COSTS[cost][1]]
     chart = Chart(COSTS[cost][1], Message("Held-out perplexity"), series, log="" if cost == "time" else "x")
-    return Evidence(chart, header, rows, [caption], recordings=[trained, measured])
+    return Evidence(chart, header, rows, [points, caption], recordings=[trained, measured])
 
 
 def own_runs() -> list[OwnRun]:

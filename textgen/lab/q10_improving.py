@@ -65,7 +65,11 @@ def show(asked: Asked) -> Evidence:
             caption.append(Message("{name}: a tie.", name=names[i]))
     header: list[Label] = ["", Message("Setting"), Message("Perplexity")]
     chart = Chart(Message("Held-out perplexity"), "", [bars])
-    return Evidence(chart, header, rows, caption, recordings=[recording])
+    commands = [
+        f"textgen train {race['corpus']} --out runs/{key} {as_flags(race['settings'])}"
+        for key, race in zip(CHANGES, recording.races, strict=True)
+    ]
+    return Evidence(chart, header, rows, caption, recordings=[recording], commands=commands)
 
 
 def own_runs() -> list[OwnRun]:

@@ -32,6 +32,7 @@ class Chart:
     y: Label
     series: list[Series]
     log: str = ""  # the axes that are logarithmic, of "xy"
+    shares: bool = False  # whether y is a share, to be shown in per cent
 
 
 @dataclass
@@ -41,6 +42,13 @@ class Grid:
     columns: Sequence[Label]
     rows: Sequence[Label]
     numbers: list[list[float]]
+
+
+@dataclass
+class Histograms:
+    """For each gate: its name, its cell, and the share of its openings in each equal band from 0 to 1."""
+
+    gates: list[tuple[Label, str, list[float]]]
 
 
 @dataclass
@@ -54,18 +62,22 @@ class TokenMap:
     marked: list[int]  # ids
 
 
+Picture = Chart | Grid | Histograms | Chips | TokenMap
+
+
 @dataclass
 class Evidence:
-    picture: Chart | Grid | Chips | TokenMap
+    picture: Picture
     header: list[Label]
     rows: list[list[Label]]
     caption: list[Message]
     models: list[Model] = field(default_factory=list)  # that it was worked out with, just now
     recordings: list[Recording] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)  # that repeat the races, if the command line can
 
     def settings(self) -> list[str]:
         """Each race's corpus and flags, and each model's sizes."""
-        lines = [line for recording in self.recordings for line in recording.settings()]
+        lines = self.commands or [line for recording in self.recordings for line in recording.settings()]
         return lines + [f"{model.cell}: {as_flags(asdict(model.network.shape))}" for model in self.models]
 
 

@@ -117,12 +117,10 @@ class Recording:
         """Where the numbers come from."""
         corpus = "; ".join(dict.fromkeys(race["corpus"] for race in self.races))
         facts = {"corpus": corpus, "hardware": self.hardware, "date": self.date}
-        if self.live:
-            return Message("A short live run with seed 0: {corpus}; {hardware}.", **facts)
         if len(self.seeds) == 1:
-            return Message("Recorded on {date}: {corpus}; {hardware}.", **facts)
+            return Message("{date}; {corpus}; {hardware}.", **facts)
         return Message(
-            "Recorded on {date}: {corpus}; {hardware}. Median and range of seeds 0 to {last}.",
+            "{date}; {corpus}; {hardware}. Median and range of seeds 0 to {last}.",
             last=len(self.seeds) - 1, **facts,
         )  # fmt: skip
 

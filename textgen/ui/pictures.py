@@ -6,7 +6,7 @@ from typing import Any
 
 from textgen import plots
 from textgen.inference.embedding import Neighbour
-from textgen.lab.question import Chart, Chips, Evidence, Grid, Label, Series, TokenMap
+from textgen.lab.question import Chart, Chips, Evidence, Grid, Histograms, Label, Picture, Series, TokenMap
 from textgen.lab.recording import Spread
 from textgen.messages import Message, number
 from textgen.ui import markup
@@ -56,12 +56,14 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
     return tag("div.numbers", tag("table.plain" + ".wide" * (len(header) > 4), head, tag("tbody", *lines)))
 
 
-def picture(drawn: Chart | Grid | Chips | TokenMap, t: Words) -> Html:
+def picture(drawn: Picture, t: Words) -> Html:
     match drawn:
         case Chart():
             return markup.plot(chart(drawn, t), HEIGHT)
         case Grid():
             return _grid(drawn, t)
+        case Histograms():
+            return _histograms(drawn, t)
         case Chips():
             return _chips(drawn, t)
         case TokenMap():
@@ -73,11 +75,13 @@ def chart(drawn: Chart, t: Words) -> plots.Figure:
     axes: dict[str, dict[str, Any]] = {"x": {}, "y": {}}
     for name in drawn.log:
         axes[name] = plots.log_axis([value for trace in traces for value in trace[name]])
+    if drawn.shares:
+        axes["y"] = {"tickformat": ".0%"}
     if drawn.series[0].style == "rows":
         axes["y"] = {"autorange": "reversed", "ticksuffix": " "}
     return plots.figure(
         traces, t.label(drawn.x), t.label(drawn.y), xaxis=axes["x"], yaxis=axes["y"],
-        showlegend=len(drawn.series) > 1,
+        showlegend=bool(drawn.series[0].name),
     )  # fmt: skip
 
 
@@ -100,17 +104,17 @@ def _traces(series: Series, t: Words) -> list[plots.Figure]:
     trace = plots.line(
         name, x, middle, colour, text=[_text(each, t) for each in series.labels], cliponaxis=False
     )
+    trace["uid"] += str(x[0]).encode().hex()  # series may have no name
     whiskers: plots.Figure = {"visible": False}
     if isinstance(y, Spread):
         up, down = ([abs(a - b) for a, b in zip(end, middle, strict=True)] for end in (y.high, y.low))
         whiskers = {"array": up, "arrayminus": down, "thickness": 1.5}
     if series.style == "points":
         marker = _MARKERS.get(series.colour, {"size": 11})
-        place = "bottom center" if series.colour == "gru" else "top center"
         look = {
             "mode": "lines+markers+text",
             "marker": marker,
-            "textposition": place,
+            "textposition": "top right",
             "textfont": {"color": colour},
         }
         return [trace | look | {"error_y": whiskers}]
@@ -133,6 +137,18 @@ def _grid(drawn: Grid, t: Words) -> Html:
     )
     head = tag("tr", tag("th"), *(tag("th", t.label(name)) for name in drawn.columns))
     return tag("table.squares", tag("tbody", head, *rows))
+
+
+def _histograms(drawn: Histograms, t: Words) -> Html:
+    """They share one scale."""
+    tallest, charts = max(max(shares) for _, _, shares in drawn.gates), []
+    for name, cell, shares in drawn.gates:
+        bars = (tag("i", style=f"height:{share / tallest:.1%}", title=f"{share:.0%}") for share in shares)
+        axis = tag("small", tag("span", 0), tag("span", 0.5), tag("span", 1))
+        charts.append(
+            tag("figure", tag("b", t.label(name)), tag("div", *bars), axis, style=markup.tint(cell))
+        )
+    return tag("div.histograms", *charts)
 
 
 def _chips(drawn: Chips, t: Words) -> Html:

@@ -38,6 +38,13 @@
     }
     if (!entries.length) added.remove();
     for (const method of file.querySelectorAll("details")) method.open = true;
+    for (const question of file.querySelectorAll(".question")) {
+      const said = new Set(); // views of one experiment give its text, method and settings once
+      for (const line of question.querySelectorAll(".quoted, .method .stack > :is(p, code)")) {
+        if (said.has(line.textContent)) line.remove();
+        said.add(line.textContent);
+      }
+    }
     for (const plot of file.querySelectorAll("text-plot")) {
       const address = await textgen.picture(JSON.parse(plot.getAttribute("figure")), "svg", 900, 360);
       plot.outerHTML = decodeURIComponent(address.slice(address.indexOf(",") + 1));
