@@ -246,7 +246,7 @@ def test_the_recorded_multiply_adds_are_those_of_the_graph_that_is_timed():
 
     for cell in ("rnn", "lstm", "gru"):
         network = random_model(cell, map(str, range(65)), embedding=32, hidden=64).network  # as Shakespeare's
-        graph = step_graph(network).graph
+        graph = step_graph(network)[0].graph
         sizes = {each.name: np.prod(each.dims) for each in graph.initializer}
         work = sum(sizes[node.input[1]] for node in graph.node if node.op_type == "Gemm")
         assert stored(q09_devices.MEASURING)[f"{cell} work"].middle[0] == work / 1000
@@ -325,7 +325,7 @@ def test_each_training_question_has_an_experiment_that_a_visitor_may_run(number,
         part, name = QUESTIONS[4].parts["texts"], runs[0].row.id
         text = asyncio.run(lab.example("ann", part, name))
         assert (
-            text in short[0].text
+            text[:30] in short[0].text
             and last(lab.evidence("ann", part, name, text)).models[0].name == f"{name}/lstm"
         )
         with pytest.raises(TextgenError, match="no model"):

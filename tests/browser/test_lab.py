@@ -19,6 +19,7 @@ from tests.browser.driver import (
     view,
 )
 from tests.helpers import STORY
+from textgen.data.named import NAMED
 from textgen.lab import QUESTIONS
 from textgen.ui.words import Words
 
@@ -34,7 +35,7 @@ WORDS = """(slot) => {
     for (const data of copy.querySelectorAll('code, style, .token-map')) data.remove();
     return copy.textContent;
 }"""
-NAMES = "RNN|LSTM|GRU|ONNX|Runtime|CPU|Python|Dropout|torch|cpu|AVX|shakespeare|python-source|ag-news|tang-poems|quatrains"
+NAMES = "RNN|LSTM|GRU|ONNX|Runtime|CPU|Python|Dropout|torch|cpu|AVX|" + "|".join(NAMED)
 
 
 def turn_to(page, question, part=None):
@@ -120,7 +121,7 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
     box(settled(page), "after").select_option(index=1)
     expect(own.locator(".caption")).to_contain_text(re.compile(r"The RNN goes from [\d.]+ to [\d.]+: -\d"))
     expect(own.locator(".caption")).to_contain_text("Hidden size 2 / 32")
-    expect(own.locator("tr:has(.best)")).to_contain_text("(2)")
+    expect(own.locator("tr:has(.best)")).to_contain_text(box(page, "after").locator(":checked").text_content())
     won = own.locator(".caption").text_content()
     turn_to(page, 6, "own")
     unfold(page, "Attach runs")
