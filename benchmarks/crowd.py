@@ -1,6 +1,7 @@
 """A crowd of simulated browsers, speaking the page's protocol to a server on loopback."""
 
 import asyncio
+import contextlib
 import json
 import re
 import secrets
@@ -76,12 +77,16 @@ class Browser:
 
 def _among(server, visitors, work):
     async def run():
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-        async with httpx.AsyncClient(base_url=server.url, timeout=120, limits=limits) as client:
-            config = (await client.get("config")).json()
-            return await work(
-                await asyncio.gather(*(Browser(client, config).admitted() for _ in range(visitors)))
-            )
+        # A pool for each, since httpx is slow with a large one. The server drops idle connections.
+        options = {"base_url": server.url, "timeout": 120, "limits": httpx.Limits(keepalive_expiry=1)}
+        context = httpx.create_ssl_context()
+        async with contextlib.AsyncExitStack() as stack:
+            clients = [
+                await stack.enter_async_context(httpx.AsyncClient(verify=context, **options))
+                for _ in range(visitors)
+            ]
+            config = (await clients[0].get("config")).json()
+            return await work([await Browser(client, config).admitted() for client in clients])
 
     with ThreadPoolExecutor(1) as pool:  # Playwright's own event loop has this thread
         return pool.submit(asyncio.run, run()).result()
