@@ -193,10 +193,10 @@ def test_work_is_private_until_the_host_publishes_it(studio, tmp_path):
             studio.start_run("b", request(name))
     with pytest.raises(TextgenError, match="no model"):
         studio.library.models("b", studio.shelf.root / run)
-    assert not studio.rows("b") and not studio.uploads("b") and not studio.latest_published()
+    assert not studio.rows("b") and not studio.uploads("b")
     studio.publish(HOST, run, True)
     assert studio.library.models("b", run) and [row.id for row in studio.rows("b")] == [run]
-    assert studio.latest_published() == run and studio.view("b", run).request is None
+    assert studio.rows("b")[0].published and studio.view("b", run).request is None
     for attempt in changes:
         with pytest.raises(TextgenError):
             attempt("b", run)

@@ -113,6 +113,16 @@ def test_a_slow_read_holds_up_neither_a_small_text_nor_the_run_whose_turn_it_is(
         release.set()
 
 
+def test_a_corpus_is_read_once_for_its_preview_its_run_and_its_models(studio, monkeypatch):
+    load, reads = corpora.load_corpus, []
+    monkeypatch.setattr(corpora, "load_corpus", lambda *a, **k: reads.append(k["like"]) or load(*a, **k))
+    studio.preview("a", request())
+    [model] = studio.library.models("a", finish(studio, "a", request()).row.id)
+    assert studio.corpora.training_text("a", model).characters == len(STORY) and reads == [None]
+    [other] = studio.library.models("a", MODEL)
+    assert studio.corpora.read_like("a", request(), other).vocabulary.tokens == other.vocabulary.tokens
+
+
 def test_long_jobs_take_turns_are_bounded_and_never_hold_up_small_ones(studio, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "TURN", 0.01)
     monkeypatch.setattr(limits, "LONG_JOBS", 3)
@@ -136,7 +146,7 @@ def test_a_long_prompt_or_a_large_model_is_read_with_the_long_jobs(studio, monke
         assert last(studio.generate("b", column, "ROMEO:"))[0].generation.tokens == 5
 
 
-def test_long_work_reports_its_progress_and_ends_when_stopped_or_abandoned(studio):
+def test_long_work_reports_its_progress_and_ends_when_its_caller_goes_away(studio):
     ended = threading.Event()
 
     def endless(tick):
@@ -154,9 +164,6 @@ def test_long_work_reports_its_progress_and_ends_when_stopped_or_abandoned(studi
         return step
 
     assert asyncio.run(watch_once()) == Waiting(0, 0.25) and ended.wait(60)
-    with long_jobs(studio, "a", "b") as (mine, theirs):
-        studio.stop_work("a")
-        assert "stopped" in str(mine.exception(60)) and not theirs.done()
 
 
 def test_a_random_seed_is_each_models_own(studio):

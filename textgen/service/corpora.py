@@ -25,7 +25,8 @@ from textgen.training.job import Reader
 PASTED = "text"
 FILES = ("valid", "test", "vocab_file")  # further uploads that a request may name
 SMALL = 2_000_000  # bytes of plain text that are read without waiting for a turn
-KEPT, KEPT_TOKENS = 8, 30_000_000  # a class trains on the same corpora again and again
+KEPT, KEPT_MB = 50, 150  # a class trains on the same corpora again and again
+BYTES_PER_WORD = 200  # in a vocabulary's list and table
 _PLAIN = (".txt", ".md", ".csv", ".tsv", ".json", ".jsonl")
 
 
@@ -87,14 +88,17 @@ class Corpora:
         source = (name, hashlib.sha256(request.text.encode(errors="replace")).digest(), *files.items())
 
         def read(choices: Choices, like: Any = None) -> Corpus:
-            tokens = like and (like[0], hash(tuple(like[1].tokens)))
             reading = tuple(choices.get(each) for each in Reading.__annotations__)
-            key = (*source, tokens, reading, choices.get("order") == "unshuffled")
-            if (corpus := self._recent.get(key)) is None:
+            key: Hashable = (*source, reading, choices.get("order") == "unshuffled")
+            corpus = self._kept(key)
+            if like and not (
+                corpus and (corpus.tokenizer, corpus.vocabulary.tokens) == (like[0], like[1].tokens)
+            ):
+                corpus = self._kept(key := (key, like[0], hash(tuple(like[1].tokens))))
+            if corpus is None:
                 with self._lock_for(line) if line else contextlib.nullcontext(), self._lock_for(key):
-                    if (corpus := self._recent.get(key)) is None:
-                        corpus = load_corpus(places, choices, like=like, **options)
-                        self._keep(key, corpus)
+                    if (corpus := self._kept(key)) is None:
+                        self._keep(key, corpus := load_corpus(places, choices, like=like, **options))
             return corpus
 
         return read
@@ -118,14 +122,21 @@ class Corpora:
         with self._lock:
             return self._locks.setdefault(key, threading.Lock())
 
+    def _kept(self, key: Hashable) -> Corpus | None:
+        with self._lock:
+            if key in self._recent:
+                self._recent.move_to_end(key)
+            return self._recent.get(key)
+
     def _keep(self, key: Hashable, corpus: Corpus) -> None:
         with self._lock:
             self._recent[key] = corpus
             while len(self._recent) > KEPT or (
-                len(self._recent) > 1 and sum(map(_tokens_in, self._recent.values())) > KEPT_TOKENS
+                len(self._recent) > 1 and sum(map(_bytes_in, self._recent.values())) > KEPT_MB * 10**6
             ):
                 self._recent.popitem(last=False)
 
 
-def _tokens_in(corpus: Corpus) -> int:
-    return len(corpus.train) + sum(map(len, corpus.held_out.values()))
+def _bytes_in(corpus: Corpus) -> int:
+    ids = sum(part.nbytes for part in (corpus.train, *corpus.held_out.values()))
+    return ids + BYTES_PER_WORD * len(corpus.vocabulary)

@@ -29,7 +29,7 @@ class Item:
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     link: str = field(default_factory=lambda: secrets.token_hex(16))  # whoever has it may download
     created: float = field(default_factory=time.time)
-    published: float = 0.0  # when
+    published: bool = False
     finished: bool = False
     baselines: dict[str, float] = field(default_factory=dict)
     name: str = ""  # given by its owner

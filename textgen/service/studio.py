@@ -106,9 +106,6 @@ class Studio(Workshop):
         async with contextlib.aclosing(self.perform(owner, lambda _: work(), quick)) as steps:
             return [step async for step in steps if not isinstance(step, Waiting)][0]
 
-    def stop_work(self, owner: str) -> None:
-        self.workers.stop(owner)
-
     # Using models
 
     async def models(self, owner: str, name: object) -> list[Model]:

@@ -75,9 +75,6 @@ class Workers:
             waiter.cancel()
             self._stop([job])
 
-    def stop(self, owner: str) -> None:
-        self._stop([job for job in list(self._line) if job.owner == owner])
-
     def close(self, patience: float) -> None:
         self._stop(list(self._line))
         self._quick.shutdown(cancel_futures=True)

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from time import time
 
 from textgen.messages import TextgenError
 from textgen.models import catalog
@@ -56,10 +55,6 @@ class Workshop:
         if run in self.library.shipped_sets:
             return self._views.shipped(str(run))
         return self._views.view(owner, self._run(owner, run))
-
-    def latest_published(self) -> str:
-        latest = max(self.shelf.items(), key=lambda item: item.published, default=None)
-        return latest.id if latest and latest.published else ""
 
     def uploads(self, owner: str) -> list[Upload]:
         items = self.shelf.visible_to(owner, "upload")
@@ -157,7 +152,7 @@ class Workshop:
     def publish(self, owner: str, run: object, published: bool) -> None:
         _require_host(owner)
         item = self._run(owner, run, to_change=True)
-        item.published = time() if published else 0
+        item.published = published
         self.shelf.save(item)
 
     def jobs(self, owner: str) -> list[JobRow]:
