@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -112,5 +111,5 @@ def input_gradients(network: Network, inputs: Tensor, targets: Tensor) -> Array:
 
 def memory(model: Model, ids: Ids) -> Array:
     """How much each earlier token bears on the prediction of the last one."""
-    text = torch.from_numpy(np.append(BOS, ids))
+    text = torch.tensor([BOS, *ids.tolist()])
     return input_gradients(model.network, text[:-1, None], text[-1:])[1:, 0]

@@ -85,7 +85,7 @@ def outcome(
 ) -> Outcome:
     """Score a text under a change, and continue its first `prompt` tokens for `length` more."""
     network = altered(model, change).network if isinstance(change, Hold | Silence) else model.network
-    inputs = torch.from_numpy(np.append(BOS, ids))[:, None]
+    inputs = torch.tensor([BOS, *ids.tolist()])[:, None]
     wiped = change.token + 1 if isinstance(change, Wipe) else 0  # its place among the inputs
 
     def read(count: int) -> tuple[Tensor, State]:

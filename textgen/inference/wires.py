@@ -45,8 +45,9 @@ class Wires:
         return bool(self.vectors[symbol].min() >= 0 and self.vectors[symbol].max() <= 1)
 
     def liveliest(self) -> int:
-        """The unit whose h varies most."""
-        return int(self.vectors["h"].std(0).argmax())
+        """The unit whose h and gates vary most."""
+        spreads = [self.vectors[symbol].std(0) for symbol in ("h", *filter(self.is_gate, self.inner))]
+        return int(np.prod(spreads, axis=0).argmax())
 
 
 @torch.no_grad()
@@ -54,7 +55,7 @@ def wires_of(network: Network, ids: Ids, layer: int = 0) -> Wires:
     traced = trace_ids(network, ids)
     vectors = {symbol: each[:, layer] for symbol, each in traced.items()}
     start = state_vectors(network, network.zero_state(1)[layer])
-    inner = [symbol for symbol in vectors if symbol not in start]
+    inner = [symbol for symbol in vectors if symbol not in (*start, "x")]
     for symbol, first in start.items():
         vectors[f"{symbol}-"] = torch.cat([first, vectors[symbol][:-1]])
     vectors["x"] = traced["h"][:, layer - 1] if layer else network.embed(torch.tensor([BOS, *ids.tolist()]))

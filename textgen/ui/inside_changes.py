@@ -8,19 +8,19 @@ from textgen import plots
 from textgen.inference.inside import Passage
 from textgen.inference.interventions import Change, Hold, Outcome, Silence, Wipe
 from textgen.inference.step import Array
+from textgen.inference.texts import span_for
 from textgen.messages import Message, number
 from textgen.models.checkpoint import Model
 from textgen.ui import markup
 from textgen.ui.controls import button, switch
 from textgen.ui.inside_diagram import MOST_ROWS
-from textgen.ui.inside_scene import Scene, cut_note, labels_of, running_text, token, unit_field
+from textgen.ui.inside_scene import Scene, labels_of, running_text, token, unit_field
 from textgen.ui.markup import Html, as_json, cell_name, join, note, percent, tag, term, tint
 from textgen.ui.terms import explained
 from textgen.ui.wiring import Effect
 from textgen.ui.words import Words
 
 DARKEST = 12.0  # nats, as on the Perplexity tab
-PROMPT_SHOWN = 6  # tokens
 NAMED_TICKS = 24  # up to so many tokens are written along the plot's axis
 MEANINGS = {
     "f=0": Message("The memory is emptied at every token. Only h carries anything on."),
@@ -84,7 +84,7 @@ def intervention(
     cards = (_card(scene, title, outcome, place, t) for title, outcome in zip(titles, pair, strict=True))
     foot = tag(
         "div.row",
-        note(t("Darker tokens surprised it more. Click one to box it."), " ", cut_note(scene.passage, t)),
+        note(t("The stronger a token's colour, the more it surprised the model. Click one to box it.")),
         button(t("Draw other samples"), "small right", roll="draw"),
     )
     stack = tag(
@@ -128,7 +128,8 @@ def _card(scene: Scene, title: str, outcome: Outcome, place: int, t: Words) -> H
         }
         for at, loss in enumerate(outcome.losses.tolist())
     )
-    prompt = "".join(model.tokenizer.spaced(read[-PROMPT_SHOWN:], read[:-PROMPT_SHOWN]))[-80:]
+    span = span_for(model)  # tokens of the prompt that are shown
+    prompt = "".join(model.tokenizer.spaced(read[-span:], read[:-span]))[-80:]
     written = "".join(model.tokenizer.spaced(map(model.vocabulary.spell, outcome.sample), read))
     perplexity = tag(
         "span", explained("perplexity", t("perplexity"), t), " ", tag("strong", number(outcome.perplexity))
@@ -138,7 +139,7 @@ def _card(scene: Scene, title: str, outcome: Outcome, place: int, t: Words) -> H
         tag("header", tag("b", title), perplexity),
         tag("div.sheet.shaded", running_text(model, scene.passage, shades)),
         tag("small", t("A sample, going on from the boxed token:")),
-        tag("div.text", tag("span.prompt", "…" * (len(read) > PROMPT_SHOWN), prompt), written),
+        tag("div.text", tag("span.prompt", "…" * (len(read) > span), prompt), written),
     )
 
 
@@ -163,13 +164,10 @@ def memory(passage: Passage, gradients: Sequence[tuple[Model, Array]], place: in
         plots.line(model.cell.upper(), backs, row[:place], plots.colour_of(model.cell))
         for (model, _), row in zip(gradients, shares, strict=True)
     ]
-    x_axis: plots.Figure = {"autorange": "reversed"}
+    x_axis: plots.Figure = {"range": [place + 0.5, 0.5]}
     if place <= NAMED_TICKS:
-        named = zip(labels, backs, strict=False)
-        x_axis |= {
-            "tickvals": [*backs],
-            "ticktext": [f"{html.escape(label.lstrip('␣'), False)}<br>{back}" for label, back in named],
-        }
+        named = [html.escape(label.lstrip("␣") or "␣", quote=False) for label in labels[:place]]
+        x_axis |= {"tickvals": list(backs), "ticktext": named}
     y_axis = plots.log_axis([y for curve in curves for y in curve["y"]])
     titles = t("Tokens before the boxed one"), t("Gradient ÷ the largest")
     figure = plots.figure(curves, *titles, revision=f"{place} {len(labels)}", xaxis=x_axis, yaxis=y_axis)
@@ -183,7 +181,7 @@ def memory(passage: Passage, gradients: Sequence[tuple[Model, Array]], place: in
     rows = tag("div.sheet", tag("div.aligned", margin, tag("div.tokens", *columns)))
     return join(
         [
-            note(tag("span", about, " ", cut_note(passage, t))),
+            note(tag("span", about)),
             tag("div.reach", rows, markup.plot(figure, 460)),
         ]
     )

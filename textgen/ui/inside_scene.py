@@ -15,7 +15,7 @@ from textgen.inference.wires import Wires
 from textgen.messages import Message
 from textgen.models.checkpoint import Model
 from textgen.ui.controls import field, line
-from textgen.ui.markup import NOTHING, Html, as_json, join, problem, tag, term, tint
+from textgen.ui.markup import Html, as_json, join, problem, tag, term, tint
 from textgen.ui.words import Words
 
 NAMES = {
@@ -114,8 +114,3 @@ def unit_field(scene: Scene, unit: int, t: Words) -> Html:
             [box, problem(t("Unit must be from 0 to {last}. This is unit {unit}.", last=last, unit=unit))]
         )
     return box
-
-
-def cut_note(passage: Passage, t: Words) -> Html:
-    said = t("Only the text's first {count} tokens are used.", count=len(passage.ids))
-    return tag("small.cut", said) if passage.is_cut else NOTHING

@@ -10,7 +10,6 @@ from textgen.ui.inside_diagram import MOST_ROWS, diagram, letter
 from textgen.ui.inside_scene import (
     LONGEST_LABEL,
     Scene,
-    cut_note,
     element,
     legend,
     packed,
@@ -74,9 +73,10 @@ def stepper(scene: Scene, place: int, t: Words) -> Html:
         tag("i.outlined" if i == UNK else "i", token(label), data_place=at)
         for at, (label, i) in enumerate(zip(labels, ids, strict=True))
     )
-    row = tag("div.transport", *buttons, tag("div.tape", *tokens, cut_note(scene.passage, t)))
+    row = tag("div.transport", *buttons, tag("div.tape", *tokens))
+    bars = tag("div.guesses", tag("small", t("Next token")), tag("div"))  # for a phone
     data = {"vectors": vectors, "guesses": guesses, "place": place, "unit": t("Unit")}
-    return element("inside-step", scene.model.cell, data, row, tag("div.stage", picture))
+    return element("inside-step", scene.model.cell, data, row, bars, tag("div.stage", picture))
 
 
 def equations(scene: Scene, t: Words) -> Html:

@@ -1,48 +1,46 @@
 """The Inside tab: follow a cell through a text, find and change its units, and look at its embedding."""
 
-import json
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import aclosing
 from typing import TypeVar
 
 import numpy as np
 
-from textgen.data.vocabulary import EOS
-from textgen.inference import embedding, inside, units
+from textgen.data.tokenizer import visible
+from textgen.data.vocabulary import UNK
+from textgen.inference import inside, units
 from textgen.inference.inside import Passage
 from textgen.inference.interventions import Change, Outcome, outcome
+from textgen.inference.step import Array
 from textgen.inference.texts import span_for
 from textgen.inference.wires import wires_of
 from textgen.messages import TextgenError
 from textgen.models.checkpoint import Model
 from textgen.service.records import Waiting
-from textgen.service.workers import is_quick, quick_tokens
-from textgen.ui import controls, inside_changes, inside_step, inside_units, inside_words, markup, sets
-from textgen.ui.controls import button, field, line, only_if, switch, unless
-from textgen.ui.inside_cache import Cache
+from textgen.service.workers import Tick, is_quick, quick_tokens
+from textgen.ui import controls, inside_changes, inside_step, inside_units, inside_words, sets
+from textgen.ui.controls import button, only_if, switch, unless
+from textgen.ui.inside_cache import cache_of
+from textgen.ui.inside_examples import EXAMPLES, Example, example_for, own_example, sets_with
 from textgen.ui.inside_scene import Scene
-from textgen.ui.markup import Html, cell_name, join, note, tag, term
-from textgen.ui.terms import explained
+from textgen.ui.markup import Html, cell_name, join, tag, term
 from textgen.ui.wiring import Effect, Form, Tab, slot, view
-from textgen.ui.words import STATIC
 
 T = TypeVar("T")
 MOST_TOKENS, FEWEST_TOKENS = 200, 8  # of a visitor's text. A large model gets fewer than the most
 MOST_VALUES = 120_000  # tokens × units
-NEIGHBOURS = 10
-# For each shipped set and view, a text. "|" follows the token that the view opens on.
-EXAMPLES: dict[str, dict[str, str]] = json.loads((STATIC / "inside-examples.json").read_bytes())
+EXAMPLE_SPANS, SAMPLE_SPANS = 4, 8  # the lengths of what a model writes: see `span_for`
 _READ = ("models", "cell", "layer", "text")
-_cache = Cache()  # one for both languages
 
 
 class InsideTab(Tab):
     name = "inside"
     resets = {
         "models": ("layer", "unit", "symbol", "pattern", "change", "place", "boxed", "marks", "token"),
-        "cell": ("layer", "unit", "symbol", "change"),
+        "cell": ("unit", "symbol", "change"),
         "layer": ("unit",),
         "text": ("place", "boxed", "marks"),
+        "token": ("exact",),
     }
 
     def title(self) -> str:
@@ -64,13 +62,16 @@ class InsideTab(Tab):
         modes = [("step", t("Step")), ("units", t("Units")), ("words", t("Words"))]
         parts = [("find", t("Find")), ("change", t("Intervene")), ("memory", t("Memory"))]
         text = controls.box("text", "look", aria_label=t("Text"), placeholder=t("Type or paste a text"))
-        look = button(t("Read"), "primary", id="look", ask=["step", "sums", "units", "change", "memory"])
+        look = button(
+            t("Read"), "primary", id="look", ask=["remarks", "step", "sums", "units", "change", "memory"]
+        )
         top = tag(
             "div.bar",
             switch("mode", modes),
             sets.model_menu(self, "models", t("Models")),
             slot("cells"),
             unless("mode", ["words"], text, look, style="grows"),
+            unless("mode", ["words"], slot("remarks")),
         )
         return join([
             top,
@@ -94,51 +95,62 @@ class InsideTab(Tab):
         return models, by_cell.get(form.text("cell")) or by_cell.get("lstm") or models[0]
 
     async def kept(self, model: Model, what: Hashable, work: Callable[[], T]) -> T:
-        return await _cache.quickly(self.studio, model, what, work)
+        return await cache_of(self.studio).quick(model, what, work)
 
-    async def text_for(self, form: Form, models: list[Model], kind: str) -> tuple[str, str]:
-        """The user's text, or else an example. And its start, as far as the token to open on."""
-        written = EXAMPLES.get(form.text("models"), {})
-        examples = {text.replace("|", ""): text.partition("|")[0] for text in written.values()}
-        if form["text"] is not None:
-            return form.text("text"), examples.get(form.text("text"), "")
-        if kind in written:
-            return written[kind].replace("|", ""), written[kind].partition("|")[0]
+    async def example(self, form: Form, models: list[Model], kind: str) -> Example:
+        if written := example_for(form.text("models"), kind):
+            return written
         model = next((each for each in models if each.cell == "lstm"), models[0])
-        return await self.kept(model, "example", lambda: _own_example(model, models)), ""
+        length = min(EXAMPLE_SPANS * span_for(model), _most(models))
+        return Example(await self.kept(model, ("example", length), lambda: own_example(model, length)), "")
 
     async def read(self, form: Form, kind: str) -> tuple[Scene, int]:
-        """The model as it reads the text, and the index of the token to open on."""
+        """The model as it reads the user's text or an example, and the index of the token to open on."""
         models, model = await self.chosen(form)
-        (text, start), shape, most = (
-            await self.text_for(form, models, kind),
-            model.network.shape,
-            _most(models),
-        )
+        text, start = (form.text("text"), "") if _has_text(form) else await self.example(form, models, kind)
+        most, layer = _most(models), _layer(form, model)
         text = text[: most * inside.LONGEST_TOKEN + 1]
-        layer = int(form["layer"]) if form["layer"] in map(str, range(shape.layers)) else 0
         passage = await self.kept(model, ("passage", text, most), lambda: inside.passage(model, text, most))
-        wires = await self.kept(
-            model, (layer, passage.ids.tobytes()), lambda: wires_of(model.network, passage.ids, layer)
-        )
-        opening = len(inside.passage(model, start, most).ids) - 1 if start else len(passage.ids) // 2
+        ids = passage.ids
+        wires = await self.kept(model, (layer, ids.tobytes()), lambda: wires_of(model.network, ids, layer))
+        opening = len(inside.passage(model, start, most).ids) - 1 if start else len(ids) // 2
         return Scene(model, layer, text, passage, wires, form.text("unit").strip()[:20]), opening
 
     # The views
 
-    @view("models", "cell", "mode", "part")
+    @view("models", "cell", "layer")
     async def cells(self, form: Form) -> Effect:
         t, (models, model) = self.t, await self.chosen(form)
         parts = [switch("cell", [(each.cell, cell_name(each.cell)) for each in models])]
         if (layers := model.network.shape.layers) > 1:
             named = [(n, t("Layer {layer}", layer=n + 1)) for n in range(layers)]
             parts.append(controls.menu("layer", named, aria_label=t("Layer {layer}", layer="")))
-        kind = form.text("part") if form["mode"] == "units" else "step"
-        automatic = {"cell": model.cell, "layer": "0", "text": (await self.text_for(form, models, kind))[0]}
-        effect = Effect(html=tag("div.row", *parts), automatic=automatic)
-        if form["cell"] not in (None, model.cell):
-            effect["set"] = {"cell": None}
+        shown = {"cell": model.cell, "layer": str(_layer(form, model))}
+        effect = Effect(html=tag("div.row", *parts), automatic=shown)
+        if lacking := [name for name, value in shown.items() if form[name] not in (None, value)]:
+            effect["set"] = dict.fromkeys(lacking)
         return effect
+
+    @view("models", "cell", "text", "mode", "part")
+    async def remarks(self, form: Form) -> Effect:
+        """What every view has to say of the text. It also puts the example in the box."""
+        t, kind = self.t, form.text("part") if form["mode"] == "units" else "step"
+        if not _has_text(form):
+            text = (await self.example(form, (await self.chosen(form))[0], kind)).text
+            effect = Effect(html=tag("div.row"), automatic={"text": text})
+            if form["text"] is not None:
+                effect["set"] = {"text": None}
+            return effect
+        passage, parts = (await self.read(form, kind))[0].passage, []
+        if passage.is_cut:
+            why = t("The text is longer, but this tab reads only so many of its tokens.")
+            parts.append(term(t("First {count} tokens", count=len(passage.ids)), why))
+        if unknown := [visible(passage.tokens[i])[:30] for i in np.flatnonzero(passage.ids == UNK)]:
+            listed = " ".join(list(dict.fromkeys(unknown))[:12])
+            why = t("The model reads each of these as <unk>: {tokens}", tokens=listed)
+            parts.append(term(t("{count} unknown", count=len(unknown)), why))
+        back = button(t("Example"), "link", set={"text": None})
+        return Effect(html=tag("div.row", *parts, back), automatic={"text": ""})
 
     @view(*_READ)
     async def step(self, form: Form) -> Html:
@@ -154,9 +166,11 @@ class InsideTab(Tab):
     async def units(self, form: Form) -> AsyncIterator[Effect]:
         t, (scene, _) = self.t, await self.read(form, "find")
         model, quick = scene.model, is_quick([scene.model], tokens=units.WORK)
-        search = _cache.steps(
-            self.studio, form.owner, model, "units", lambda tick: units.find_units(model, tick=tick), quick
-        )
+
+        def work(tick: Tick) -> list[units.Finding]:
+            return units.find_units(model, tick=tick)
+
+        search = cache_of(self.studio).perform(form.owner, model, "units", work, quick)
         async with aclosing(search) as steps:
             async for step in steps:
                 if isinstance(step, Waiting):
@@ -182,7 +196,7 @@ class InsideTab(Tab):
         unit = scene.wires.liveliest() if scene.unit is None else scene.unit
         changes = inside_changes.changes_for(scene, unit, form["scope"] == "one", place)
         name = form.text("change") if form.text("change") in changes else next(iter(changes))
-        asked = place + 1, min(8 * span_for(model), _most([model])), form.integer("draw") % 10**9
+        asked = place + 1, min(SAMPLE_SPANS * span_for(model), _most([model])), form.integer("draw") % 10**9
 
         async def under(change: Change | None) -> Outcome:
             return await self.kept(
@@ -199,72 +213,35 @@ class InsideTab(Tab):
             raise TextgenError("The memory view needs a text of two tokens or more.")
         place = max(1, _boxed(form, scene.passage, opening))
 
-        async def gradients(model: Model) -> tuple[Model, inside.Array]:
+        async def gradients(model: Model) -> tuple[Model, Array]:
             ids = model.vocabulary.encode(scene.passage.tokens[: place + 1])
             return model, await self.kept(model, ("memory", ids.tobytes()), lambda: inside.memory(model, ids))
 
         alike = [await gradients(each) for each in models if each.tokenizer == scene.model.tokenizer]
         return inside_changes.memory(scene.passage, alike, place, self.t)
 
-    @view("models", "cell", "token")
-    async def words(self, form: Form) -> Effect:
+    @view("models", "cell", "token", "exact")
+    async def words(self, form: Form) -> Html:
         t, (_, model) = self.t, await self.chosen(form)
-        examples = EXAMPLES.get(form.text("models"), {}).get("words", "").split()
-        typed = form.text("token")[:200] or next(iter(examples), "")
+        examples = tuple(EXAMPLES.get(form.text("models"), {}).get("words", "").split())
+        asked = form.text("token")[:200], bool(form["exact"]), examples
+        return await self.kept(model, (t.language, asked), lambda: inside_words.words(model, *asked, t))
 
-        def click(token: str) -> Effect:
-            return Effect(set={"token": token})
 
-        def drawn() -> Html:
-            chosen, near = 0, []
-            try:
-                chosen = embedding.token_id(model, typed) if typed else _telling_token(model)
-                listed = inside_words.neighbour_bars(
-                    near := embedding.neighbours(model, chosen, NEIGHBOURS), model.cell, click
-                )
-            except TextgenError as error:  # the box must stay, to type another
-                listed = markup.problem(t(error.message))
-            shown = inside_words.label_of(model.vocabulary.tokens[chosen]) if near else ""
-            cosine = t(
-                "The cosine of the angle between two tokens' embeddings: 1 if they point the same way."
-            )
-            side = tag(
-                "div.choices",
-                field(explained("token", t("Token"), t), line("token", placeholder=shown), "inline"),
-                tag("div.chips", *(button(each, "chip", **click(each)) for each in examples)),
-                note(term(t("Nearest in the embedding"), cosine)),
-                listed,
-            )
-            about = t(
-                "The commonest tokens, placed by their embeddings alone. "
-                "Near means alike; long distances mean little."
-            )
-            return tag(
-                "div.sided",
-                side,
-                tag("div.stack", inside_words.map_picture(model, chosen, near, click), note(about)),
-            )
+def _has_text(form: Form) -> bool:
+    """A blank gives way to an example. So does another set's example, which a button may have carried."""
+    text = form.text("text")
+    return bool(text.strip()) and form.text("models") in (sets_with(text) or {form.text("models")})
 
-        return Effect(html=await self.kept(model, ("words", t.language, typed), drawn))
+
+def _layer(form: Form, model: Model) -> int:
+    return int(form["layer"]) if form["layer"] in map(str, range(model.network.shape.layers)) else 0
 
 
 def _most(models: list[Model]) -> int:
     """So many tokens are quick work for a whole set, so that each of its cells shows the same ones."""
     widest = max(max(model.network.shape.hidden, model.network.shape.embedding) for model in models)
     return max(FEWEST_TOKENS, int(min(MOST_TOKENS, MOST_VALUES / widest, quick_tokens(models))))
-
-
-def _own_example(model: Model, models: list[Model]) -> str:
-    """A model that the user has trained writes its own."""
-    ids = outcome(model, np.array([EOS], np.int32), length=min(4 * span_for(model), _most(models))).sample
-    text = "".join(model.tokenizer.spaced(map(model.vocabulary.spell, ids))).strip()
-    return text or "".join(model.vocabulary.tokens[embedding.FIRST :][:FEWEST_TOKENS])
-
-
-def _telling_token(model: Model) -> int:
-    """Of the commonest tokens, the one with the closest neighbour."""
-    rows = embedding.directions(model, embedding.MAP_TOKENS)
-    return embedding.FIRST + int((rows @ rows.T - 2 * np.eye(len(rows))).max(1).argmax())
 
 
 def _boxed(form: Form, passage: Passage, opening: int) -> int:

@@ -9,7 +9,7 @@ from textgen.inference.patterns import patterns_in
 from textgen.inference.units import HORIZON, Finding, correlation
 from textgen.messages import Message
 from textgen.ui.controls import button
-from textgen.ui.inside_scene import Scene, cut_note, element, legend, packed, running_text, signed, unit_field
+from textgen.ui.inside_scene import Scene, element, legend, packed, running_text, signed, unit_field
 from textgen.ui.markup import Html, join, note, tag, term, tint
 from textgen.ui.words import Words
 
@@ -49,6 +49,7 @@ def units(
         label = tag("span", tag("var", each), f" {name}" * (each == symbol), data_help=name or None)
         letters.append(button(label, style, set={"symbol": each}))
     ends = [t("shut"), t("open")] if is_gate else ["≤" + signed(-scales[unit]), "≥" + signed(scales[unit])]
+    this = {"unit": str(unit), "text": scene.text}
     head = tag(
         "div.row",
         unit_field(scene, unit, t),
@@ -56,10 +57,8 @@ def units(
         legend(ends, is_gate),
         tag(
             "div.chips.right",
-            button(
-                t("Step through it"), "small", set={"mode": "step", "unit": str(unit), "text": scene.text}
-            ),
-            button(t("Silence it"), "small", set={"part": "change", "change": "silence", "unit": str(unit)}),
+            button(t("Step through it"), "small", set=this | {"mode": "step"}),
+            button(t("Silence it"), "small", set=this | {"part": "change", "change": "silence"}),
         ),
     )
     shades = (
@@ -86,10 +85,18 @@ def units(
     drawn = element(
         "inside-unit", scene.model.cell, data,
         tag("div.sheet.gate" if is_gate else "div.sheet", running_text(scene.model, scene.passage, shades)),
-        note(about, " ", cut_note(scene.passage, t)),
+        note(about),
         tag("div.heat", _axis(scene), tag("canvas")),
     )  # fmt: skip
-    said = _verdict(scene, finding, t) if finding and finding.symbol == symbol else ""
+    said = t("Point at a token to see this unit's value once it has been read.")
+    if finding and finding.symbol == symbol:
+        said = join(
+            [
+                tag("b", t.label(FOLLOWS.get(finding.pattern, finding.pattern))),
+                " ",
+                _verdict(scene, finding, t),
+            ]
+        )
     if wanted == "marked" and "marked" not in by_pattern:
         said = t(
             "Drag over the text, or tap its tokens, to mark two or more spans that have something in common."
@@ -140,7 +147,7 @@ def _figure(finding: Finding, t: Words) -> str:
 def _verdict(scene: Scene, finding: Finding, t: Words) -> str:
     if finding.half_life == HORIZON:
         return t(
-            "Give it another past, and more than half of the difference is still there {count} tokens later.",
+            "Give it another past, and over half the difference lasts {count} tokens.",
             count=HORIZON,
         )
     if finding.half_life is not None:
@@ -153,8 +160,8 @@ def _verdict(scene: Scene, finding: Finding, t: Words) -> str:
     if finding.pattern == "marked":
         said = t("Found on your earlier marks; on the later ones, r = {r}.", r=signed(finding.r))
     else:
-        said = t("On text that did not help to find it, r = {r}.", r=signed(finding.r))
+        said = t("r = {r} on text that did not help to find this unit.", r=signed(finding.r))
         if np.ptp(pattern := patterns_in(scene.model, scene.passage.tokens)[finding.pattern]):
             r = correlation(scene.wires.vectors[finding.symbol][1:, finding.unit], pattern)
-            said += " " + t("On the text below, r = {r}.", r=signed(float(r)))
-    return said + (" " + t("That is weak: no one unit does this alone.")) * (abs(finding.r) < CLOSE)
+            said += " " + t("On the text below, {r}.", r=signed(float(r)))
+    return said + (" " + t("That is weak.")) * (abs(finding.r) < CLOSE)

@@ -1,4 +1,4 @@
-"""Draw a token's nearest neighbours, and the map of the commonest tokens."""
+"""The Words view: a token's nearest neighbours, and the map of the commonest tokens."""
 
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -8,14 +8,27 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from textgen.data.tokenizer import visible
-from textgen.inference.embedding import FIRST, Neighbour, token_map
+from textgen.inference.embedding import (
+    FIRST,
+    MAP_TOKENS,
+    Neighbour,
+    directions,
+    neighbours,
+    token_id,
+    token_map,
+)
+from textgen.messages import TextgenError
 from textgen.models.checkpoint import Model
 from textgen.models.network import Network
-from textgen.ui.markup import Html, as_json, tag, tint
+from textgen.ui.controls import button, field, line
+from textgen.ui.markup import Html, as_json, note, problem, tag, term, tint
+from textgen.ui.terms import explained
 from textgen.ui.wiring import Effect
+from textgen.ui.words import Words
 
 WIDTH, HEIGHT, LINE = 1000, 468, 18  # of the map and of a label, in pixels
 LONGEST_LABEL = 14  # characters
+NEIGHBOURS = 12
 _NUDGES = sorted(
     ((x, y) for x in range(-150, 151, 6) for y in range(-90, 91, 6)), key=lambda nudge: np.hypot(*nudge)
 )
@@ -32,13 +45,51 @@ class Label(NamedTuple):
 _labels: WeakKeyDictionary[Network, list[Label]] = WeakKeyDictionary()
 
 
+def words(model: Model, typed: str, exact: bool, examples: Sequence[str], t: Words) -> Html:
+    """`exact` is for a token that was clicked, which must not be taken for a like one with a space."""
+
+    def click(token: str) -> Effect:
+        return Effect(set={"token": token, "exact": True})
+
+    tokens, near, chosen = model.vocabulary.tokens, [], 0
+    try:
+        if exact and typed in (shown := list(map(visible, tokens))):
+            chosen = shown.index(typed)
+        else:
+            chosen = token_id(model, typed or examples[0]) if typed or examples else _telling_token(model)
+        near = neighbours(model, chosen, NEIGHBOURS)
+        listed = neighbour_bars(near, model.cell, click)
+    except TextgenError as error:  # the box must stay, to type another
+        listed = problem(t(error.message))
+    cosine = t("The cosine of the angle between two tokens' embeddings: 1 if they point the same way.")
+    hint = label_of(tokens[chosen]) if near else None
+    side = tag(
+        "div.choices",
+        field(explained("token", t("Token"), t), line("token", placeholder=hint), "inline"),
+        tag("div.chips", *(button(each, "chip", set={"token": each, "exact": None}) for each in examples)),
+        note(term(t("Nearest in the embedding"), cosine)),
+        listed,
+    )
+    about = t(
+        "The commonest tokens, placed by their embeddings alone. "
+        "Near means alike; long distances mean little."
+    )
+    return tag("div.sided", side, tag("div.stack", map_picture(model, chosen, near, click), note(about)))
+
+
+def _telling_token(model: Model) -> int:
+    """Of the commonest tokens, the one with the closest neighbour."""
+    rows = directions(model, MAP_TOKENS)
+    return FIRST + int((rows @ rows.T - 2 * np.eye(len(rows))).max(1).argmax())
+
+
 def label_of(token: str) -> str:
     """A token without the space that starts most subword tokens."""
     return visible(token[1:] if token.startswith(" ") and token.strip() else token)[:LONGEST_LABEL]
 
 
 def labels(model: Model) -> list[Label]:
-    """Each token at its place on the map, or at the nearest free one. Made once, in about half a second."""
+    """Each token at its place on the map, or at the nearest free one. Made once, in a fraction of a second."""
     if model.network not in _labels:
         taken, placed = np.zeros((WIDTH, HEIGHT), bool), []
         for i, place in enumerate(token_map(model), FIRST):

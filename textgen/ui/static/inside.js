@@ -140,7 +140,7 @@
         bar.style.setProperty("--share", chance);
         return bar;
       });
-      this.querySelector(".guesses div").replaceChildren(...bars);
+      for (const list of this.querySelectorAll(".guesses div")) list.replaceChildren(...bars.map((bar) => bar.cloneNode(true)));
       for (const number of sums?.data ? sums.querySelectorAll("[data-number]") : []) {
         number.textContent = sums.data.numbers[number.dataset.number][place] ?? "";
       }
@@ -188,6 +188,11 @@
     event.preventDefault();
     event.stopPropagation();
   }, true);
+
+  // When another tab sends a text here, the view must be one that shows it.
+  addEventListener("textgen-set", ({ target, detail }) => {
+    if (target.id === "inside" && detail.text && tab().value("mode") === "words") tab().set({ mode: "step" });
+  });
 
   // Units: the text, in which the user can mark spans, and the heat map.
 

@@ -1,0 +1,45 @@
+"""What the Inside tab shows before anything is typed."""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+
+from textgen.data.vocabulary import EOS
+from textgen.inference.embedding import FIRST
+from textgen.inference.interventions import outcome
+from textgen.models.checkpoint import Model
+from textgen.ui.words import STATIC
+
+# For each shipped set: a text for each view, in which "|" follows the token that the view opens on;
+# the `pattern` whose unit is shown first; and some `words` to look up.
+EXAMPLES: dict[str, dict[str, str]] = json.loads((STATIC / "inside-examples.json").read_bytes())
+
+
+class Example(NamedTuple):
+    text: str
+    start: str  # as far as the token to open on
+
+
+_TEXTS = {
+    (models, view): Example(text.replace("|", ""), text.partition("|")[0] * ("|" in text))
+    for models, written in EXAMPLES.items()
+    for view, text in written.items()
+    if view not in ("pattern", "words")
+}
+
+
+def example_for(models: str, view: str) -> Example | None:
+    return _TEXTS.get((models, view))
+
+
+def sets_with(text: str) -> set[str]:
+    """The shipped sets that have this text as an example."""
+    return {models for (models, _), example in _TEXTS.items() if example.text == text}
+
+
+def own_example(model: Model, length: int) -> str:
+    """A model that the user has trained writes its own."""
+    ids = outcome(model, np.array([EOS], np.int32), length=length).sample
+    text = "".join(model.tokenizer.spaced(map(model.vocabulary.spell, ids))).strip()
+    return text or "".join(model.tokenizer.spaced(model.vocabulary.tokens[FIRST:][:length]))
