@@ -89,7 +89,7 @@ def label_of(token: str) -> str:
 
 
 def labels(model: Model) -> list[Label]:
-    """Each token at its place on the map, or at the nearest free one. Made once, in a fraction of a second."""
+    """Each token at its place on the map, or at the nearest free one. Made once for each model."""
     if model.network not in _labels:
         taken, placed = np.zeros((WIDTH, HEIGHT), bool), []
         for i, place in enumerate(token_map(model), FIRST):
