@@ -29,7 +29,6 @@ from textgen.messages import TextgenError
 from textgen.service.lab import Lab
 from textgen.settings import Sampling, resolve
 from textgen.ui import lab_runs, pictures
-from textgen.ui.markup import NOTHING
 from textgen.ui.words import Words
 
 load = cache(textgen.load)
@@ -168,7 +167,7 @@ def test_every_live_part_works_with_any_tokeniser_and_a_cell_of_ones_own(tokens)
         found = part.evidence(Asked(STORY[:200], models, load=load))
         assert found.rows and set(found.models) <= set(models)
         assert "LSTM" not in " ".join(map(str, found.caption))
-        assert "<table" in pictures.evidence(found, part.method, NOTHING, Words("zh"))
+        assert "<table" in pictures.evidence(found, part.method, Words("zh"))
 
 
 @settings(max_examples=15)
@@ -180,9 +179,7 @@ def test_any_text_gives_evidence_or_a_clear_refusal_and_stays_text(text):
             found = part.evidence(Asked(text, models, load=load))
         except TextgenError:
             continue
-        assert not re.search(
-            "<[<> &]|<[ab][ab<]", pictures.evidence(found, part.method, NOTHING, Words("en"))
-        )
+        assert not re.search("<[<> &]|<[ab][ab<]", pictures.evidence(found, part.method, Words("en")))
 
 
 @pytest.mark.parametrize(

@@ -120,8 +120,10 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
     box(page, "before").select_option(index=2)  # the newest run comes first
     box(settled(page), "after").select_option(index=1)
     expect(own.locator(".caption")).to_contain_text(re.compile(r"The RNN goes from [\d.]+ to [\d.]+: -\d"))
-    expect(own.locator(".caption")).to_contain_text("Hidden size 2 / 32")
-    expect(own.locator("tr:has(.best)")).to_contain_text(box(page, "after").locator(":checked").text_content())
+    expect(own.locator(".caption")).to_contain_text("Hidden size = 2 / 32")
+    expect(own.locator("tr:has(.best)")).to_contain_text(
+        box(page, "after").locator(":checked").text_content()
+    )
     won = own.locator(".caption").text_content()
     turn_to(page, 6, "own")
     unfold(page, "Attach runs")

@@ -67,9 +67,10 @@ def show(cell: str, asked: Asked) -> Evidence:
 
 
 def own_runs() -> list[OwnRun]:
-    settings = {**TEXTBOOK, "cells": ["lstm"], "schedule": "constant", "epochs": 1}
+    """The manual goes topic by topic, and its held-out text is taken from all through it."""
+    settings = {**TEXTBOOK, "cells": ["lstm"], "schedule": "constant", "epochs": 1, "running_text": True}
     names = {"unshuffled": Message("In order"), "shuffled": Message("Shuffled")}
-    return [OwnRun(name, settings | {"order": order}, prose()) for order, name in names.items()]
+    return [OwnRun(name, settings | {"order": order}, "python-docs") for order, name in names.items()]
 
 
 METHOD = Message(
@@ -82,5 +83,7 @@ QUESTION = Question(
     Message("What goes wrong if the training data is not shuffled?"),
     {cell: Part(cell.upper(), METHOD, partial(show, cell)) for cell in CELLS},
     [EXPERIMENT],
-    Homework(Message("An LSTM reads one text once: in order, and with its windows shuffled."), own_runs),
+    Homework(
+        Message("An LSTM reads Python's manual once: in order, and with its windows shuffled."), own_runs
+    ),
 )

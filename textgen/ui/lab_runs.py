@@ -73,23 +73,22 @@ def evidence(runs: Sequence[RunView], homework: Homework, times: Times, t: Words
         for view in run.cells.values()
     ]
     caption = "" if any(row.active for row in rows) else " ".join(_caption(lines, rows, homework, t))
-    method = (
-        tag(
-            "div.stack",
-            tag("p", tag("b", names[run.row.id]), " ", settings(board.settings_of(run, t))),
-            tag("code.command", run.command) if run.command else "",
-        )
-        for run in runs
+    method = (how_trained(run, t, names[run.row.id]) for run in runs)
+    plot = markup.plot(
+        runs_table.overlay(runs, "seconds" if homework.shows == "before and after" else "tokens", t),
+        pictures.HEIGHT,
     )
-    plot = markup.plot(runs_table.overlay(runs, "tokens", t), pictures.HEIGHT)
     numbers = _table(lines, rows, homework, times, t)
     return join(
         [*troubles, pictures.laid_out(plot, numbers, caption, _sources(rows, names, t), join(method), t)]
     )
 
 
-def settings(pairs: Sequence[tuple[str, str]]) -> Html:
-    return tag("span.note", " · ".join(f"{label}: {value}" for label, value in pairs))
+def how_trained(run: RunView, t: Words, name: str = "") -> Html:
+    settings = " · ".join(f"{label}: {value}" for label, value in board.settings_of(run, t))
+    return join(
+        [tag("p", tag("b", name), " ", settings), tag("code.command", run.command) if run.command else ""]
+    )
 
 
 def whose(row: RunRow, t: Words) -> tuple[str, str]:
@@ -168,7 +167,9 @@ def _caption(lines: Sequence[Line], rows: Sequence[RunRow], homework: Homework, 
                     )
                 )  # fmt: skip
     elif best := _best(lines):
-        said.append(t("The lowest held-out figure is {figure}: {name}.", figure=best.shown, name=best.name))
+        said.append(
+            t("The lowest held-out figure is {figure}, for “{name}”.", figure=best.shown, name=best.name)
+        )
     for line in lines if homework.shows == "overfitting" else ():
         if (train := line.view.history.get("train")) and (valid := line.view.history.get("valid")):
             said.append(
@@ -180,7 +181,7 @@ def _caption(lines: Sequence[Line], rows: Sequence[RunRow], homework: Homework, 
                 )
             )  # fmt: skip
     differing = [
-        f"{t(LABELS[name])} {' / '.join(values.values())}"
+        f"{t(LABELS[name])} = {' / '.join(values.values())}"
         for name, values in runs_table.differences(rows, t).items()
     ]
     if differing:

@@ -85,7 +85,7 @@ class LabTab(Tab):
             own = only_if(f"view.{n}", [OWN], slot(f"runs {n}", style="main"))
         hint = t("Your answer. It is kept in this browser, and goes into your report.")
         return join([
-            tag("div.row.choices", *bar),
+            tag("div.row.parts", *bar),
             unless(f"view.{n}", [OWN], slot(f"evidence {n}", style="main")),
             own,
             controls.box(f"answer.{n}", aria_label=t("Your answer"), placeholder=hint, rows=2),
@@ -121,14 +121,14 @@ class LabTab(Tab):
                     yield Effect(html=join([tag("p.quoted", text) if quoted and text else "", html]))
 
     def markup(self, owner: str, found: Evidence, part: Part) -> Html:
-        t, live = self.t, NOTHING
+        t, live, trained = self.t, NOTHING, NOTHING
         if found.models:
-            group = sets.set_of(found.models[0])
-            row = next(row for row in self.studio.rows(owner, shipped=True) if row.id == group)
+            run = self.studio.view(owner, sets.set_of(found.models[0]))
+            row, trained = run.row, lab_runs.how_trained(run, t) if run.row.kind != "shipped" else NOTHING
             cells = ", ".join(model.cell.upper() for model in found.models)
             made = t("Worked out just now with {models}.", models=f"{sets.row_title(row, t)} ({cells})")
             live = pictures.source(*lab_runs.whose(row, t), made)
-        return pictures.evidence(found, part.method, live, t)
+        return pictures.evidence(found, part.method, t, live, trained)
 
     # The student's own runs
 

@@ -11,7 +11,7 @@ from textgen.lab.recording import Spread
 from textgen.messages import Message, number
 from textgen.ui import markup
 from textgen.ui.inside_words import map_picture
-from textgen.ui.markup import Html, join, tag
+from textgen.ui.markup import NOTHING, Html, join, tag
 from textgen.ui.words import Words
 
 HEIGHT = 320  # of a plot, in pixels
@@ -20,14 +20,16 @@ _COLOURS = {"first": "#b8569a", "second": "#b88400", "plain": plots.GREY}
 _MARKERS = {"lstm": {"symbol": "square", "size": 14}, "gru": {"symbol": "diamond", "size": 10}}
 
 
-def evidence(found: Evidence, method: Message, live: Html, t: Words) -> Html:
-    """`live` says which models it was worked out with, if any."""
+def evidence(
+    found: Evidence, method: Message, t: Words, live: Html = NOTHING, trained: Html = NOTHING
+) -> Html:
+    """`live` says which models it was worked out with, if any, and `trained` how they were made."""
     sources = [source("recorded", t("Recorded"), t(each.source())) for each in found.recordings]
     numbers = table([t.label(each) for each in found.header], ([*map(t.label, row)] for row in found.rows))
     settings = (tag("code.command", line) for line in found.settings())
     return laid_out(
         picture(found.picture, t), numbers, " ".join(map(t, found.caption)), [live, *sources],
-        join([tag("p", t(method)), *settings]), t,
+        join([tag("p", t(method)), *settings, trained]), t,
     )  # fmt: skip
 
 

@@ -46,7 +46,8 @@
       }
     }
     for (const plot of file.querySelectorAll("text-plot")) {
-      const address = await textgen.picture(JSON.parse(plot.getAttribute("figure")), "svg", 900, 360);
+      const width = plot.closest(".picture") ? 600 : 1000;
+      const address = await textgen.picture(JSON.parse(plot.getAttribute("figure")), "svg", width, 380);
       plot.outerHTML = decodeURIComponent(address.slice(address.indexOf(",") + 1));
     }
     return `<!doctype html>\n${file.documentElement.outerHTML}`;
