@@ -116,7 +116,19 @@ def t10(_):
                 "#perplexity .tokens",
                 lambda n: text.fill(f"Shares rose {n} percent after the report."),
             )
-            for work, ours in (("first generated text", first_text), ("a sentence's scores", scores)):
+            driver.tab(page, "Inside")
+            inside = clicks(
+                page,
+                "#look",
+                "#inside .tape",
+                lambda n: (driver.settled(page), text.fill(f"Shares rose {n} percent after the report.")),
+            )
+            driver.tab(page, "Perplexity")
+            for work, ours in (
+                ("first generated text", first_text),
+                ("a sentence's scores", scores),
+                ("a sentence's first view on Inside", inside),
+            ):
                 line(
                     "T10",
                     work,

@@ -194,6 +194,17 @@ def test_the_test_text_is_scored_on_request(visit):
     expect(figure).to_have_text(re.compile(r"\d"))
 
 
+def test_a_run_that_fails_stays_on_show_with_its_reason(visit):
+    page = visit()
+    tab(page, "Train")
+    choose(page, "corpus", "quatrains")  # it is not at hand, and has no address to download from
+    page.click("#start")
+    expect(status(page).locator(".problem")).to_contain_text("quatrains")
+    with page.expect_response(lambda reply: '"method":"others"' in (reply.request.post_data or "")):
+        pass
+    expect(status(settled(page)).locator(".problem")).to_be_visible()
+
+
 def test_a_diverged_run_says_so_and_leaves_the_others_readable(visit):
     page = visit()
     finished(page, rate="rnn=1000", steps=60)

@@ -50,13 +50,17 @@ def title_of(studio: Studio, owner: str, name: str, t: Words) -> str:
     return next((row_title(row, t) for row in studio.rows(owner) if row.id == name), "")
 
 
+def _with_phrase(name: str, t: Words) -> str:
+    return " · ".join(map(t, SHIPPED[name])) if name in SHIPPED else name
+
+
 def options(studio: Studio, owner: str, t: Words, singles: bool = False) -> list[tuple[str, str]]:
     """The sets that a visitor can use, their own first. With `singles`, each followed by its models."""
     listed = []
     for row in studio.rows(owner, shipped=True) if owner else []:
         if row.cells and (not row.active or row.phase == "scoring"):
             title = row_title(row, t)
-            listed.append((row.id, f"{title} · {t(SHIPPED[row.id][1])}" if row.id in SHIPPED else title))
+            listed.append((row.id, _with_phrase(row.id, t) if row.kind == "shipped" else title))
             listed += [(f"{row.id}/{cell}", f"{title} / {cell.upper()}") for cell in row.cells if singles]
     return listed
 
@@ -79,7 +83,8 @@ def model_menu(tab: Tab, name: str, label: object, singles: bool = False, blank:
 
     method: Callable[[Form], Effect] = view(name, live=True)(refresh)
     tab.methods[f"menu of {name}"] = method
-    return slot(f"menu of {name}", drawn([]), "menu")
+    shipped = [(each, _with_phrase(each, tab.t)) for each in tab.studio.library.shipped_sets]
+    return slot(f"menu of {name}", drawn(shipped), "menu")
 
 
 def written(name: str, kind: str) -> list[str]:

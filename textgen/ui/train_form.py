@@ -57,6 +57,16 @@ def opening_corpus(t: Words) -> str:
     return next(name for name in (*preferred, "python-docs") if at_hand(name))
 
 
+def corpus_label(name: str, t: Words) -> str:
+    if at_hand(name):
+        return name
+    return (
+        t("{name} (to download)", name=name)
+        if NAMED[name].url
+        else t("{name} (not on this server)", name=name)
+    )
+
+
 def setting_fields(names: Iterable[str], t: Words) -> list[Html]:
     return [_setting_field(name, t) for name in names]
 
@@ -162,7 +172,7 @@ def outlook(request: RunRequest, found: Preview, t: Words) -> Html:
     if found.refusal:
         return problem(t("Start would be refused.") + " " + t(with_labels(found.refusal)))
     remarks = []
-    if found.to_download:
+    if found.to_download and NAMED[request.corpus].url:
         remarks.append(t("The corpus will be downloaded first."))
     if found.seconds:
         remarks.append(t("A new run would take about {time}.", time=duration(found.seconds, t)))

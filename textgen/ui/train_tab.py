@@ -1,15 +1,16 @@
 """The Train tab: start a race, watch it, and compare it with others."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator
 from itertools import count
 
 from textgen import plots
-from textgen.data.named import NAMED, at_hand
+from textgen.data.named import NAMED
 from textgen.messages import TextgenError
 from textgen.service.corpora import PASTED
-from textgen.service.records import Preview
+from textgen.service.records import Preview, RunRow
 from textgen.settings import RECIPES
 from textgen.ui import board, controls, markup, sets, train_form
 from textgen.ui.controls import button, field, only_if
@@ -114,7 +115,7 @@ class TrainTab(RunsPart):
     @view("corpus", live=True)
     def corpora(self, form: Form) -> Effect:
         t, uploads = self.t, [(each.id, each.name) for each in self.studio.uploads(form.owner)]
-        named = [(name, name if at_hand(name) else t("{name} (to download)", name=name)) for name in NAMED]
+        named = [(name, train_form.corpus_label(name, t)) for name in NAMED]
         options = [(PASTED, t("Paste my own text")), *uploads, *named]
         effect = Effect(html=field(explained("corpus", t("Corpus"), t), controls.menu("corpus", options)))
         return effect if form.text("corpus") in dict(options) else effect | {"set": {"corpus": None}}
@@ -186,8 +187,7 @@ class TrainTab(RunsPart):
         """The runs that a visitor should not lose sight of: their own that are going, and the published."""
         t, rows = self.t, self.studio.rows(form.owner)
         rows.sort(key=lambda row: (not row.active, not row.own))
-        known = (*(row.id for row in rows), *self.studio.library.shipped_sets)
-        if form.text("run") not in known and (rows or form["run"]):
+        if (rows or form["run"]) and not self.exists(form.owner, form.text("run"), rows):
             return Effect(html=Html(), set={"run": rows[0].id if rows else None}, again=IDLE)
         chips = []
         for row in (row for row in rows if row.id != form["run"]):
@@ -206,6 +206,12 @@ class TrainTab(RunsPart):
         # The run on show may have been resumed by the host, or in another browser tab.
         going = ["race"] if any(row.active and row.id == form["run"] for row in rows) else []
         return Effect(html=tag("div.chips", *chips) if chips else Html(), ask=going, again=IDLE)
+
+    def exists(self, owner: str, run: str, rows: list[RunRow]) -> bool:
+        """A run that failed has no row, and stays on show with its reason."""
+        with contextlib.suppress(TextgenError):
+            return any(row.id == run for row in rows) or bool(self.studio.view(owner, run))
+        return False
 
     @view("run", "axis", live=True)
     def race(self, form: Form) -> Effect:
