@@ -178,7 +178,7 @@ def test_an_edited_cell_is_not_drawn_with_the_textbook_equations(show, monkeypat
     model, forward = random_model("gru"), GRU.forward
     assert wires_of(model.network, ids_of(model)).textbook == "gru"
     monkeypatch.setattr(GRU, "forward", lambda self, x, h: forward(self, x, h).relu())
-    assert set(show("sums", [model], text=TEXT).data["numbers"]) == set("rznh")
+    assert set(show("sums", [model], text=TEXT).data["numbers"]) == {*"rznh", "h-"}
 
 
 # Interventions

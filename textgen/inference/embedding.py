@@ -94,4 +94,4 @@ def _affinities(distances: Array) -> Array:
         chances /= chances.sum(1, keepdims=True)
         too_wide = -(chances * np.log(chances)).sum(1, keepdims=True) > entropy
         low, high = np.where(too_wide, middle, low), np.where(too_wide, high, middle)
-    return (chances + chances.T) / (2 * len(chances))
+    return ((chances + chances.T) / (2 * len(chances))).astype(np.float32)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from textgen.data.vocabulary import BOS, Ids
 from textgen.inference.inside import state_vectors, trace_ids
 from textgen.inference.step import Array, overflowed
-from textgen.models.cells import GRU, LSTM, RNN
+from textgen.models.cells import GRU, LSTM, RNN, Cell, cell_name
 from textgen.models.network import Network
 
 # For each built-in cell: torch's own, and the symbols of its blocks of weights, in order.
@@ -63,7 +63,8 @@ def wires_of(network: Network, ids: Ids, layer: int = 0) -> Wires:
     if not all(each.isfinite().all() for each in (logits, *vectors.values())):
         raise overflowed()
     cell = network.recurrent[layer]
-    if textbook := _textbook(cell, vectors):
+    textbook = _textbook(cell, vectors)
+    if textbook and isinstance(cell, Cell):
         terms = {"W": vectors["x"] @ cell.weight_ih.T, "U": vectors["h-"] @ cell.weight_hh.T}
         terms |= {"a": cell.bias_ih.expand(len(logits), -1), "b": cell.bias_hh.expand(len(logits), -1)}
         blocks = TEXTBOOK[textbook][1]
@@ -71,11 +72,11 @@ def wires_of(network: Network, ids: Ids, layer: int = 0) -> Wires:
             vectors |= {letter + s: part for s, part in zip(blocks, term.chunk(len(blocks), 1), strict=True)}
     arrays = {symbol: np.array(each.detach().numpy()) for symbol, each in vectors.items()}
     return Wires(
-        arrays, list(start), inner, textbook and textbook.__name__.lower(), _predictions(logits, ids)
+        arrays, list(start), inner, cell_name(textbook) if textbook else None, _predictions(logits, ids)
     )
 
 
-def _textbook(cell: nn.Module, vectors: dict[str, Tensor]) -> type[nn.Module] | None:
+def _textbook(cell: nn.Module, vectors: dict[str, Tensor]) -> type[Cell] | None:
     """The built-in class of a cell, unless its equations have been edited."""
     for kind, (theirs, blocks) in TEXTBOOK.items():
         if type(cell) is kind and set(blocks) <= vectors.keys():

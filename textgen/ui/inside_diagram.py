@@ -81,7 +81,7 @@ class Diagram:
         self.node("p", "softmax", x, y + 62 * step)
         title = self.t("From the top layer") if above else self.t("Next token")
         top = ROWS[0] + 46 if step < 0 else y + 88
-        box = RIGHT - 22, top, WIDTH - RIGHT + 22, 258
+        box = RIGHT - 22, top, WIDTH - RIGHT + 22, 240
         self.overlay("div.guesses", box, tag("small", title), tag("div"), data_part="p")
 
 
@@ -176,8 +176,9 @@ def _own(d: Diagram, t: Words) -> None:
     for symbol in wires.states[1:2]:
         d.strip(symbol, symbol, RIGHT, ROWS[0], t("new state"))
         d.wire(symbol, f"646 {ROWS[0]}H{RIGHT - 2}")
-    d.wire("h", f"646 {ROWS[4]}H{RIGHT - 2}")
-    d.output(4)
+    h_row = 4 if len(wires.states) > 1 else 0
+    d.wire("h", f"646 {ROWS[h_row]}H{RIGHT - 2}")
+    d.output(h_row)
 
 
 def diagram(scene: Scene, t: Words) -> tuple[Html, list[str]]:

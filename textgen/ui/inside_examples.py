@@ -39,7 +39,7 @@ def sets_with(text: str) -> set[str]:
 
 
 def own_example(model: Model, length: int) -> str:
-    """A model that the user has trained writes its own."""
+    """A text that the model writes, the same each time."""
     ids = outcome(model, np.array([EOS], np.int32), length=length).sample
     text = "".join(model.tokenizer.spaced(map(model.vocabulary.spell, ids))).strip()
     return text or "".join(model.tokenizer.spaced(model.vocabulary.tokens[FIRST:][:length]))

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from textgen.data.vocabulary import UNK
 from textgen.inference.inside import Passage
-from textgen.inference.step import Array
 from textgen.inference.wires import Wires
 from textgen.messages import Message
 from textgen.models.checkpoint import Model
@@ -61,7 +61,7 @@ def labels_of(model: Model, passage: Passage) -> list[str]:
     return [label[:LONGEST_LABEL] for label in model.tokenizer.shown(passage.tokens)]
 
 
-def packed(values: Array) -> str:
+def packed(values: NDArray[np.floating]) -> str:
     """Numbers from -1 to 1, a byte each: enough for a colour. See `unpacked` in static/inside.js."""
     return base64.b64encode(np.rint(127 * values.clip(-1, 1)).astype(np.int8).tobytes()).decode()
 

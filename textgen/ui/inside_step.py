@@ -85,7 +85,8 @@ def equations(scene: Scene, t: Words) -> Html:
     if wires.textbook:
         listed = [(text.split(), t(sentence)) for text, sentence in EQUATIONS[wires.textbook]]
     else:
-        listed = [([symbol], "") for symbol in (*wires.inner[:MOST_ROWS], *wires.states[1::-1])]
+        listed = [([symbol], "") for symbol in wires.inner[:MOST_ROWS]]
+        listed += [([symbol, "←", f"{symbol}-"], "") for symbol in wires.states[1::-1]]
     numbers: dict[str, list[str]] = {}
     blocks = []
     for terms, sentence in listed:

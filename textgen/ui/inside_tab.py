@@ -1,5 +1,7 @@
 """The Inside tab: follow a cell through a text, find and change its units, and look at its embedding."""
 
+import asyncio
+import random
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import aclosing
 from typing import TypeVar
@@ -30,6 +32,7 @@ T = TypeVar("T")
 MOST_TOKENS, FEWEST_TOKENS = 200, 8  # of a visitor's text. A large model gets fewer than the most
 MOST_VALUES = 120_000  # tokens × units
 EXAMPLE_SPANS, SAMPLE_SPANS = 4, 8  # the lengths of what a model writes: see `span_for`
+OPENS_WITHIN = 24  # tokens
 _READ = ("models", "cell", "layer", "text")
 
 
@@ -40,6 +43,7 @@ class InsideTab(Tab):
         "cell": ("unit", "symbol", "change"),
         "layer": ("unit",),
         "text": ("place", "boxed", "marks"),
+        "part": ("boxed",),
         "token": ("exact",),
     }
 
@@ -98,10 +102,15 @@ class InsideTab(Tab):
         return await cache_of(self.studio).quick(model, what, work)
 
     async def example(self, form: Form, models: list[Model], kind: str) -> Example:
+        """A written one, or else some held-out text if this visitor may see it, or else the model's own."""
         if written := example_for(form.text("models"), kind):
             return written
         model = next((each for each in models if each.cell == "lstm"), models[0])
         length = min(EXAMPLE_SPANS * span_for(model), _most(models))
+        if corpus := await asyncio.to_thread(self.studio.corpora.training_text, form.owner, model):
+            tokens = await asyncio.to_thread(sets.opening, corpus, length, random.Random(0))
+            if text := "".join(corpus.tokenizer.spaced(tokens)).strip():
+                return Example(text, "")
         return Example(await self.kept(model, ("example", length), lambda: own_example(model, length)), "")
 
     async def read(self, form: Form, kind: str) -> tuple[Scene, int]:
@@ -113,7 +122,7 @@ class InsideTab(Tab):
         passage = await self.kept(model, ("passage", text, most), lambda: inside.passage(model, text, most))
         ids = passage.ids
         wires = await self.kept(model, (layer, ids.tobytes()), lambda: wires_of(model.network, ids, layer))
-        opening = len(inside.passage(model, start, most).ids) - 1 if start else len(ids) // 2
+        opening = len(inside.passage(model, start, most).ids) - 1 if start else _opening(kind, len(ids))
         return Scene(model, layer, text, passage, wires, form.text("unit").strip()[:20]), opening
 
     # The views
@@ -242,6 +251,11 @@ def _most(models: list[Model]) -> int:
     """So many tokens are quick work for a whole set, so that each of its cells shows the same ones."""
     widest = max(max(model.network.shape.hidden, model.network.shape.embedding) for model in models)
     return max(FEWEST_TOKENS, int(min(MOST_TOKENS, MOST_VALUES / widest, quick_tokens(models))))
+
+
+def _opening(kind: str, tokens: int) -> int:
+    """Step starts at the start. The others need some tokens before the boxed one, and in sight."""
+    return {"change": min(tokens // 2, OPENS_WITHIN), "memory": min(tokens - 1, OPENS_WITHIN)}.get(kind, 0)
 
 
 def _boxed(form: Form, passage: Passage, opening: int) -> int:

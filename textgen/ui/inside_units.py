@@ -102,9 +102,9 @@ def units(
             "Drag over the text, or tap its tokens, to mark two or more spans that have something in common."
         )
     right = tag("div.stack", head, tag("p.verdict", said), drawn)
-    chosen = "marked" if wanted == "marked" else finding and finding.pattern
+    chosen = "marked" if wanted == "marked" else finding.pattern if finding else None
     return tag(
-        "div.sided", _findings(by_pattern, chosen, marked.any(), t), right, style=tint(scene.model.cell)
+        "div.sided", _findings(by_pattern, chosen, bool(marked.any()), t), right, style=tint(scene.model.cell)
     )
 
 
