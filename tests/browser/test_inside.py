@@ -33,7 +33,12 @@ def current(page):
 
 
 def test_step_draws_the_numbers_of_torch_nn_and_steps_with_no_request(visit):
-    page = inside(visit(reduced_motion="reduce"), models="shakespeare", text=TEXT)
+    page = inside(visit(reduced_motion="reduce"), models="shakespeare")
+    box(page, "text").fill(TEXT)
+    page.keyboard.press("Enter")
+    expect(page.locator(".tape")).to_contain_text("ROMEO")
+    settled(page).keyboard.press("End")
+    assert current(page) == len(TEXT)
     requests = []
     page.on("request", lambda request: "component_server" in request.url and requests.append(request))
     page.click('.tape [data-place="3"]')

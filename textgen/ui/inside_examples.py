@@ -21,21 +21,10 @@ class Example(NamedTuple):
     start: str  # as far as the token to open on
 
 
-_TEXTS = {
-    (models, view): Example(text.replace("|", ""), text.partition("|")[0] * ("|" in text))
-    for models, written in EXAMPLES.items()
-    for view, text in written.items()
-    if view not in ("pattern", "words")
-}
-
-
 def example_for(models: str, view: str) -> Example | None:
-    return _TEXTS.get((models, view))
-
-
-def sets_with(text: str) -> set[str]:
-    """The shipped sets that have this text as an example."""
-    return {models for (models, _), example in _TEXTS.items() if example.text == text}
+    if text := EXAMPLES.get(models, {}).get(view):
+        return Example(text.replace("|", ""), text.partition("|")[0] if "|" in text else "")
+    return None
 
 
 def own_example(model: Model, length: int) -> str:

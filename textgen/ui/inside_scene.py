@@ -38,6 +38,7 @@ class Scene:
     model: Model
     layer: int
     text: str
+    example_of: str | None  # the set of models, if the text is only its example
     passage: Passage
     wires: Wires
     typed_unit: str

@@ -23,7 +23,7 @@ from textgen.service.workers import Tick, is_quick, quick_tokens
 from textgen.ui import controls, inside_changes, inside_step, inside_units, inside_words, sets
 from textgen.ui.controls import button, only_if, switch, unless
 from textgen.ui.inside_cache import cache_of
-from textgen.ui.inside_examples import EXAMPLES, Example, example_for, own_example, sets_with
+from textgen.ui.inside_examples import EXAMPLES, Example, example_for, own_example
 from textgen.ui.inside_scene import Scene
 from textgen.ui.markup import Html, cell_name, join, tag, term
 from textgen.ui.wiring import Effect, Form, Tab, slot, view
@@ -33,7 +33,8 @@ MOST_TOKENS, FEWEST_TOKENS = 200, 8  # of a visitor's text. A large model gets f
 MOST_VALUES = 120_000  # tokens × units
 EXAMPLE_SPANS, SAMPLE_SPANS = 4, 8  # the lengths of what a model writes: see `span_for`
 OPENS_WITHIN = 24  # tokens
-_READ = ("models", "cell", "layer", "text")
+_TEXT = ("models", "cell", "text", "example_of")
+_READ = (*_TEXT, "layer")
 
 
 class InsideTab(Tab):
@@ -42,7 +43,7 @@ class InsideTab(Tab):
         "models": ("layer", "unit", "symbol", "pattern", "change", "place", "boxed", "marks", "token"),
         "cell": ("unit", "symbol", "change"),
         "layer": ("unit",),
-        "text": ("place", "boxed", "marks"),
+        "text": ("place", "boxed", "marks", "example_of"),
         "part": ("boxed",),
         "token": ("exact",),
     }
@@ -123,7 +124,8 @@ class InsideTab(Tab):
         ids = passage.ids
         wires = await self.kept(model, (layer, ids.tobytes()), lambda: wires_of(model.network, ids, layer))
         opening = len(inside.passage(model, start, most).ids) - 1 if start else _opening(kind, len(ids))
-        return Scene(model, layer, text, passage, wires, form.text("unit").strip()[:20]), opening
+        example_of = None if _has_text(form) and not form["example_of"] else form.text("models")
+        return Scene(model, layer, text, example_of, passage, wires, form.text("unit").strip()[:20]), opening
 
     # The views
 
@@ -140,7 +142,7 @@ class InsideTab(Tab):
             effect["set"] = dict.fromkeys(lacking)
         return effect
 
-    @view("models", "cell", "text", "mode", "part")
+    @view(*_TEXT, "mode", "part")
     async def remarks(self, form: Form) -> Effect:
         """What every view has to say of the text. It also puts the example in the box."""
         t, kind = self.t, form.text("part") if form["mode"] == "units" else "step"
@@ -215,7 +217,7 @@ class InsideTab(Tab):
         pair = await under(None), await under(changes[name])
         return inside_changes.intervention(scene, changes, name, unit, place, pair, self.t)
 
-    @view("models", "cell", "text", "boxed")
+    @view(*_TEXT, "boxed")
     async def memory(self, form: Form) -> Html:
         (models, _), (scene, opening) = await self.chosen(form), await self.read(form, "memory")
         if len(scene.passage.ids) < 2:
@@ -238,9 +240,8 @@ class InsideTab(Tab):
 
 
 def _has_text(form: Form) -> bool:
-    """A blank gives way to an example. So does another set's example, which a button may have carried."""
-    text = form.text("text")
-    return bool(text.strip()) and form.text("models") in (sets_with(text) or {form.text("models")})
+    """A blank gives way to an example. So does another set's example, which a button has carried here."""
+    return bool(form.text("text").strip()) and form["example_of"] in (None, form["models"])
 
 
 def _layer(form: Form, model: Model) -> int:

@@ -33,34 +33,14 @@ def units(
 ) -> Html:
     """`wanted` names the pattern whose unit is shown, unless the user has chosen another unit."""
     wires, by_pattern = scene.wires, {each.pattern: each for each in found if each.layer == scene.layer}
-    finding: Finding | None = by_pattern.get(wanted) or max(by_pattern.values(), key=lambda f: abs(f.r or 0))
-    assert finding
-    unit = finding.unit if scene.unit is None else scene.unit
-    if unit != finding.unit:
-        finding = next((each for each in by_pattern.values() if each.unit == unit), None)
+    ranked = sorted(by_pattern.values(), key=lambda each: (each.pattern != wanted, -abs(each.r or 0)))
+    unit = ranked[0].unit if scene.unit is None else scene.unit
+    finding = next((each for each in ranked if each.unit == unit), None)
     symbols = [*wires.states, *wires.inner]
     symbol = symbol if symbol in symbols else finding.symbol if finding else "h"
     values, is_gate = wires.vectors[symbol][1:], wires.is_gate(symbol)
     scales = np.ones(values.shape[1]) if is_gate else np.quantile(np.abs(values), DARKEST, axis=0).clip(1e-6)
 
-    letters = []
-    for each in symbols:
-        name, style = scene.name_of(each, t), "chip chosen" if each == symbol else "chip"
-        label = tag("span", tag("var", each), f" {name}" * (each == symbol), data_help=name or None)
-        letters.append(button(label, style, set={"symbol": each}))
-    ends = [t("shut"), t("open")] if is_gate else ["≤" + signed(-scales[unit]), "≥" + signed(scales[unit])]
-    this = {"unit": str(unit), "text": scene.text}
-    head = tag(
-        "div.row",
-        unit_field(scene, unit, t),
-        tag("div.chips", *letters),
-        legend(ends, is_gate),
-        tag(
-            "div.chips.right",
-            button(t("Step through it"), "small", set=this | {"mode": "step"}),
-            button(t("Silence it"), "small", set=this | {"part": "change", "change": "silence"}),
-        ),
-    )
     shades = (
         {
             "style": f"--value:{np.clip(value / scales[unit], -1, 1):.2f}",
@@ -90,21 +70,38 @@ def units(
     )  # fmt: skip
     said = t("Point at a token to see this unit's value once it has been read.")
     if finding and finding.symbol == symbol:
-        said = join(
-            [
-                tag("b", t.label(FOLLOWS.get(finding.pattern, finding.pattern))),
-                " ",
-                _verdict(scene, finding, t),
-            ]
-        )
+        follows = tag("b", t.label(FOLLOWS.get(finding.pattern, finding.pattern)))
+        said = join([follows, " ", _verdict(scene, finding, t)])
     if wanted == "marked" and "marked" not in by_pattern:
         said = t(
             "Drag over the text, or tap its tokens, to mark two or more spans that have something in common."
         )
-    right = tag("div.stack", head, tag("p.verdict", said), drawn)
+    right = tag("div.stack", _controls(scene, unit, symbol, scales[unit], t), tag("p.verdict", said), drawn)
     chosen = "marked" if wanted == "marked" else finding.pattern if finding else None
     return tag(
         "div.sided", _findings(by_pattern, chosen, bool(marked.any()), t), right, style=tint(scene.model.cell)
+    )
+
+
+def _controls(scene: Scene, unit: int, symbol: str, scale: float, t: Words) -> Html:
+    is_gate = scene.wires.is_gate(symbol)
+    letters = []
+    for each in (*scene.wires.states, *scene.wires.inner):
+        name, style = scene.name_of(each, t), "chip chosen" if each == symbol else "chip"
+        label = tag("span", tag("var", each), f" {name}" * (each == symbol), data_help=name or None)
+        letters.append(button(label, style, set={"symbol": each}))
+    ends = [t("shut"), t("open")] if is_gate else ["≤" + signed(-scale), "≥" + signed(scale)]
+    this = {"unit": str(unit), "text": scene.text, "example_of": scene.example_of}
+    return tag(
+        "div.row",
+        unit_field(scene, unit, t),
+        tag("div.chips", *letters),
+        legend(ends, is_gate),
+        tag(
+            "div.chips.right",
+            button(t("Step through it"), "small", set=this | {"mode": "step"}),
+            button(t("Silence it"), "small", set=this | {"part": "change", "change": "silence"}),
+        ),
     )
 
 

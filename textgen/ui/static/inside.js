@@ -179,15 +179,18 @@
 
   addEventListener("keydown", (event) => {
     const step = textgen.current === "inside" && shown("inside-step");
-    const typing = event.target.closest?.("textarea, select, input[type=text], [role=tab]:focus-visible");
+    const typing = event.target.closest?.("textarea, select, input[type=text]");
     if (!step?.offsetParent || typing || event.altKey || event.ctrlKey || event.metaKey) return;
     const to = { ArrowLeft: step.place - 1, ArrowRight: step.place + 1, Home: 0, End: step.last }[event.key];
     if (to !== undefined) play(false), step.go(to);
-    else if (event.key === " " && !event.target.closest?.("button:not([role=tab]), summary")) step.toggle();
+    else if (event.key === " " && !event.target.closest?.("button:not([aria-selected=true]), summary")) step.toggle();
     else return;
     event.preventDefault();
     event.stopPropagation();
   }, true);
+
+  // Once a text is read, the arrow keys should move through it, not through the box.
+  addEventListener("click", ({ target }) => target.id === "look" && document.activeElement.blur());
 
   // When another tab sends a text here, the view must be one that shows it.
   addEventListener("textgen-set", ({ target, detail }) => {
