@@ -3,6 +3,7 @@
 import os
 import runpy
 import socket
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -76,6 +77,20 @@ def test_a_public_link_is_made_when_asked_and_both_printed_links_use_it(tunnels,
     studio = Studio(home())
     assert studio.identities.owner(studio.identities.admit(None, key)) != HOST  # a saved notebook is no key
     studio.close()
+
+
+def test_a_script_that_ends_without_closing_still_saves_its_run():
+    script = """
+import textgen
+from tests.studio import ENDLESS, request, under_way
+from textgen.service.studio import Studio
+Studio.warm_up = lambda _: None
+studio = textgen.launch().studio
+under_way(studio, "a", studio.start_run("a", request(steps=ENDLESS, cells=["rnn", "gru"])))
+"""
+    ended = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert ended.returncode == 0 and "Traceback" not in ended.stderr
+    assert list(home().glob("runs/*/resume/state.safetensors"))
 
 
 def test_on_a_hub_the_frame_goes_through_the_hubs_proxy(notebook, monkeypatch):

@@ -41,6 +41,7 @@ http {{
         {documented}
         location /kept/ {{ proxy_pass {inner}; proxy_buffering off; }}
         location {hub} {{ proxy_pass {inner}/; proxy_set_header X-Forwarded-Host $host; }}
+        location /outer {{ default_type text/html; return 200 '{frame}'; }}
         location / {{ return 404; }}
     }}
 }}
@@ -62,11 +63,25 @@ def proxy(tmp_path_factory):
         manual = (Path(__file__).parents[2] / "docs" / "hosting.md").read_text("utf-8")
         documented = re.search(r"```nginx\n(.*?)```", manual, re.S)[1].replace("7860", str(server.port))
         parts = {"documented": documented, "inner": server.local_url.rstrip("/"), "hub": HUB}
+        parts["frame"] = f'<iframe src="{server.local_url}" width="100%" height="600"></iframe>'
         (folder / "nginx.conf").write_text(CONFIG.format(folder=folder, port=port, **parts))
         with subprocess.Popen([NGINX, "-e", "stderr", "-c", folder / "nginx.conf"]) as nginx:
             until((folder / "pid").exists)
             yield f"http://127.0.0.1:{port}"
             nginx.terminate()
+
+
+def test_the_page_works_in_another_sites_frame_where_storage_is_forbidden(browser, proxy):
+    with browser.new_context(locale="en-GB") as context:
+        page = context.new_page()
+        forbid = "get() { throw new DOMException('Access is denied', 'SecurityError') }, configurable: true"
+        page.add_init_script(f"Object.defineProperty(window, 'localStorage', {{ {forbid} }})")
+        page.goto(proxy.replace("127.0.0.1", "localhost") + "/outer")
+        frame = settled(ready(page.frames[1]))
+        expect(frame.locator("#generate .card").first).to_be_visible()
+        token = frame.evaluate("textgen.token")
+        frame.goto(frame.url)
+        assert ready(frame).evaluate("textgen.token") == token
 
 
 @pytest.mark.parametrize("prefix", ["/lab/", "/kept/", HUB])
@@ -89,7 +104,7 @@ def test_the_whole_page_works_under_a_prefix(browser, proxy, prefix):
 
         tab(page, "Perplexity")
         assert saved(page, settled(page), "CSV").read_text("utf-8-sig").startswith("model,position")
-        for other in page.get_by_role("tab").all_inner_texts()[3:]:
+        for other in ("Inside", "Lab"):
             tab(page, other)
             settled(page)
 

@@ -2,8 +2,10 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
+from numpy.typing import NDArray
+
 from textgen.data.corpus import Corpus
-from textgen.data.vocabulary import Ids
 from textgen.models.ngram import baseline_losses
 from textgen.training.race import Race
 
@@ -22,7 +24,7 @@ class Baselines:
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _count(self, corpus: Corpus, positions: Ids | None) -> dict[str, float]:
+    def _count(self, corpus: Corpus, positions: NDArray[np.int64] | None) -> dict[str, float]:
         if positions is None:
             return {}
         key = (corpus.fingerprint, hash(corpus.held_out["valid"].tobytes()), hash(positions.tobytes()))

@@ -71,8 +71,6 @@ class Server:
             self.url = self._open_tunnel() if share else self._address()
             _running[home()] = self
             undo.callback(_running.pop, home(), None)
-            atexit.register(self.close)
-            undo.callback(atexit.unregister, self.close)
             self._undo = undo.pop_all()
 
     def close(self) -> None:
@@ -144,6 +142,15 @@ class Server:
         return f"https://{urlsplit(url).netloc}/"
 
 
+def _save_at_exit() -> None:
+    for server in list(_running.values()):
+        server.studio.close()
+
+
+# `atexit` comes too late: Python has by then closed the thread pools that a race needs in order to stop.
+getattr(threading, "_register_atexit", atexit.register)(_save_at_exit)
+
+
 @contextlib.asynccontextmanager
 async def _many_threads(_: object) -> AsyncIterator[None]:
     """asyncio's own pool has six threads on a small machine."""
@@ -190,7 +197,8 @@ def _show_in_notebook(server: Server, key: str) -> None:
     if not server.public and (colab := sys.modules.get("google.colab")):
         colab.output.serve_kernel_port_as_iframe(server.port, path=f"/#key={key}", height=FRAME_HEIGHT)
         return
-    url = server.host_url(key)
+    # Jupyter is at localhost, and a frame of the same site may keep things in the browser.
+    url = server.host_url(key).replace("//127.0.0.1:", "//localhost:")
     if not server.public and (hub := os.environ.get("JUPYTERHUB_SERVICE_PREFIX")):
         url = f"{hub}proxy/{server.port}/#key={key}"  # the kernel is not on the reader's machine
     frame = f'<iframe src="{html.escape(url)}" width="100%" height="{FRAME_HEIGHT}" frameborder="0"></iframe>'
