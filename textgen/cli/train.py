@@ -75,7 +75,9 @@ class Reporter:
             if not (race.learners[cell].fast or course.plain):
                 note(f"{cell} trains on the plain path: no fast one gives its numbers.")
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        return tqdm(total=1, desc="held-out loss" if race.samples else "training loss", bar_format=layout)
+        return tqdm(
+            total=1, desc="held-out loss" if race.samples else "training loss", bar_format=layout, miniters=0
+        )
 
 
 def train(
