@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.driver import (
@@ -24,7 +25,7 @@ from textgen.lab import QUESTIONS
 from textgen.ui.words import Words
 
 # Words of a chart or a table that reach out of the window, or out of their plot.
-OUTSIDE = """[...document.querySelectorAll('#lab :is(td, th, figure, text-plot text)')].filter((each) => {
+OUTSIDE = """[...document.querySelectorAll('#lab :is(td, th, figure, svg, text-plot text)')].filter((each) => {
     const own = each.getBoundingClientRect(), plot = each.closest('text-plot')?.getBoundingClientRect();
     const { left, right } = plot ?? { left: 0, right: innerWidth };
     return own.width && each.textContent && (own.left < left - 1 || own.right > right + 1);
@@ -45,8 +46,9 @@ def turn_to(page, question, part=None):
     return view(settled(page), f"runs {question}" if part == "own" else f"evidence {question}")
 
 
-def test_on_a_phone_and_in_chinese_every_view_is_whole_and_has_no_english(visit):
-    page, t = visit(locale="zh-CN", **PHONE), Words("zh")
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_on_a_phone_every_view_is_whole_and_in_its_language(visit, language):
+    page, t = visit(locale=language, **PHONE), Words(language)
     tab(page, t("Lab"))
     for n, question in QUESTIONS.items():
         for key, part in question.parts.items():
@@ -57,7 +59,8 @@ def test_on_a_phone_and_in_chinese_every_view_is_whole_and_has_no_english(visit)
             expect(shown.locator(".numbers td").first).to_be_visible()
             assert page.evaluate(OUTSIDE) == [], (n, key)
             words = re.sub(f"--[a-z-]+( last)?|{NAMES}", "", shown.evaluate(WORDS))
-            assert re.findall("[A-Za-z]{3,}", words) == [], (n, key)
+            if language == "zh":
+                assert re.findall("[A-Za-z]{3,}", words) == [], (n, key)
 
 
 def test_evidence_dims_until_it_answers_the_text_and_a_reload_keeps_everything(visit, server):
@@ -102,6 +105,12 @@ def test_an_experiment_is_the_students_own_runs_and_can_be_stopped(visit, server
     choose(page, "mode", "Runs")
     expect(page.locator('#train [name^="name."]')).to_have_count(3)
     assert "question" not in page.url
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(view(page, "runs"), "Delete")
+    expect(page.locator('#train [name^="name."]')).to_have_count(2)
+    tab(page, "Lab")
+    press(own.locator(".problem", has_text="no longer on the server: 1"), "Clear")
+    expect(own).not_to_contain_text("no longer")
 
 
 def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit, server, tmp_path):
@@ -149,6 +158,12 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
     saved.value.save_as(file := tmp_path / saved.value.suggested_filename)
     assert file.name == "lab-report-Secret-i-Li-i-李华.html" and file.stat().st_size < 3e6
     assert not any("Secret" in each for each in sent)
+
+    expect(page.locator("lab-report .message")).to_contain_text("The report is saved.")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.click("#afresh")
+    expect(page.locator("lab-report")).to_contain_text(re.compile("answered 0 of.*Nothing yet"))
+    assert "Secret" not in page.evaluate("JSON.stringify([localStorage, sessionStorage])")
 
     page.context.set_offline(True)
     (report := page.context.new_page()).goto(file.as_uri())

@@ -63,16 +63,15 @@ def show(asked: Asked) -> Evidence:
         [Message("Verse: vocabulary"), *recorded("tang-poems", "vocabulary", ",.0f")],
         [Message("Verse: unknown"), *recorded("tang-poems", "unknown", ".1%")],
     ]
-    own = chips[model.tokenizer.kind]
-    caption = Message(
-        "The chosen models split as in the row “{kind}”. Of those {count:,} tokens, {unknown:,} are "
-        "unknown to them, and are outlined. Split at spaces, {share:.0%} of the held-out Chinese verse "
-        "is unknown.",
-        kind=KINDS[model.tokenizer.kind], count=len(own), unknown=sum(not known for _, known in own),
-        share=recording["tang-poems whitespace unknown"].middle[0],
-    )  # fmt: skip
+    caption = [Message("The chosen models split as in the row “{kind}”.", kind=KINDS[model.tokenizer.kind])]
+    if unknown := sum(not known for _, known in chips[model.tokenizer.kind]):
+        caption.append(Message("The outlined tokens are unknown to them: {count}.", count=unknown))
+    share = recording["tang-poems whitespace unknown"].middle[0]
+    caption.append(
+        Message("Split at spaces, {share:.0%} of the held-out Chinese verse is unknown.", share=share)
+    )
     picture = Chips([(KINDS[kind], row) for kind, row in chips.items()])
-    return Evidence(picture, ["", *KINDS.values()], rows, [caption], [model], [recording])
+    return Evidence(picture, ["", *KINDS.values()], rows, caption, [model], [recording])
 
 
 METHOD = Message(

@@ -51,7 +51,7 @@ class LabTab(Tab):
         for n, question in lab.QUESTIONS.items():
             fields[f"view.{n}"] = next(iter(question.parts))
             fields[f"models.{n}"] = sets.default_set(self.studio, self.t)
-        return fields
+        return fields | {"models.1": "ag-news"}  # its text is in two languages, and subwords can spell both
 
     def layout(self) -> Html:
         t = self.t
@@ -63,7 +63,7 @@ class LabTab(Tab):
         )
         pages = (only_if("question", [str(n)], self.page(question)) for n, question in lab.QUESTIONS.items())
         heading = tag("div.row.heading", *headings, numbers)
-        return join([heading, *pages, only_if("question", ["report"], report.form(t))])
+        return join([heading, *pages, only_if("question", ["report"], report.form(self.lasting, t))])
 
     def page(self, question: Question) -> Html:
         t, n, parts = self.t, question.number, question.parts
@@ -152,8 +152,13 @@ class LabTab(Tab):
         if question.homework.shows != "before and after":
             runs.sort(key=lambda run: run.row.created)
         remarks = []
-        if gone := len(ids) - len(runs):
-            remarks.append(note(t("Attached runs that are no longer on the server: {count}.", count=gone)))
+        if gone := len(ids) - len(left := [run.row.id for run in runs]):
+            kept = {
+                name: left if len(fields) == 1 else form[name] if form[name] in left else None
+                for name in fields
+            }
+            lost = t("Attached runs that are no longer on the server: {count}.", count=gone)
+            remarks.append(tag("p.problem", lost, " ", button(t("Clear"), "link", set=kept)))
         if len(runs) > most:
             remarks.append(note(t("Only the first {count} attached runs are shown.", count=most)))
         runs, times = runs[:most], {}

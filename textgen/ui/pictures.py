@@ -1,10 +1,13 @@
 """Draw the lab's evidence: a picture, a table, a caption, and where it all comes from."""
 
 import html
+import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from textgen import plots
+from textgen.data.tokenizer import CJK
 from textgen.inference.embedding import Neighbour
 from textgen.lab.question import Chart, Chips, Evidence, Grid, Histograms, Label, Picture, Series, TokenMap
 from textgen.lab.recording import Spread
@@ -15,6 +18,9 @@ from textgen.ui.markup import NOTHING, Html, join, tag
 from textgen.ui.words import Words
 
 HEIGHT = 320  # of a plot, in pixels
+PHONE_CHARACTERS = 34  # that fit across a phone
+LONG_CELL = 100  # characters
+_MARKUP_OR_BREAK = re.compile(f"<[^>]*>|[{CJK}]")
 _COLOURS = {"first": "#b8569a", "second": "#b88400", "plain": plots.GREY}
 # Cells that score alike must not hide each other.
 _MARKERS = {"lstm": {"symbol": "square", "size": 14}, "gru": {"symbol": "diamond", "size": 10}}
@@ -50,12 +56,22 @@ def source(kind: str, label: str, detail: str) -> Html:
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
     """Each cell names its column, so that a phone can show a wide table as one block for each row."""
+    rows = [[cell if isinstance(cell, Html) else _unbroken(str(cell)) for cell in row] for row in rows]
+    columns = [" ".join(map(str, column)) for column in zip(header, *rows, strict=True)]
+    longest_words = (max(map(len, _MARKUP_OR_BREAK.sub(" ", each).split(" "))) for each in columns)
+    wide = sum(1 + max(4, length) for length in longest_words) > PHONE_CHARACTERS
+    wide |= any(len(str(cell)) > LONG_CELL for row in rows for cell in row)
     lines = (
         tag("tr", *(tag("td", cell, data_label=name) for name, cell in zip(header, row, strict=True)))
         for row in rows
     )
     head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
-    return tag("div.numbers", tag("table.plain" + ".wide" * (len(header) > 4), head, tag("tbody", *lines)))
+    return tag("div.numbers", tag("table.plain" + ".wide" * wide, head, tag("tbody", *lines)))
+
+
+def _unbroken(text: str) -> str:
+    """A range such as 1.5–1.6 stays on one line."""
+    return re.sub(r"(?<=[\d%])–(?=\d)", "–\N{WORD JOINER}", text)
 
 
 def picture(drawn: Picture, t: Words) -> Html:
@@ -76,7 +92,10 @@ def chart(drawn: Chart, t: Words) -> plots.Figure:
     traces = [trace for series in drawn.series for trace in _traces(series, t)]
     axes: dict[str, dict[str, Any]] = {"x": {}, "y": {}}
     for name in drawn.log:
-        axes[name] = plots.log_axis([value for trace in traces for value in trace[name]])
+        values = [value for trace in traces for value in trace[name] if value > 0]
+        axes[name] = plots.log_axis(values)
+        if "tickvals" not in axes[name]:  # whole powers of ten only
+            axes[name]["dtick"] = math.ceil(math.log10(max(values) / min(values)) / 6)
     if drawn.shares:
         axes["y"] = {"tickformat": ".0%"}
     if drawn.series[0].style == "rows":
@@ -110,7 +129,7 @@ def _traces(series: Series, t: Words) -> list[plots.Figure]:
     whiskers: plots.Figure = {"visible": False}
     if isinstance(y, Spread):
         up, down = ([abs(a - b) for a, b in zip(end, middle, strict=True)] for end in (y.high, y.low))
-        whiskers = {"array": up, "arrayminus": down, "thickness": 1.5}
+        whiskers = {"array": up, "arrayminus": down, "thickness": 1.5, "color": plots.GREY}
     if series.style == "points":
         marker = _MARKERS.get(series.colour, {"size": 11})
         look = {

@@ -19,7 +19,8 @@ _HEAD = Html(
 )
 
 
-def form(t: Words) -> Html:
+def form(kept: Sequence[str], t: Words) -> Html:
+    """`kept` are the fields that hold the student's work."""
     words = {
         "answered": t("You have answered {count} of the 10 questions.", count="#"),
         "missing": t("Still to answer:"),
@@ -31,6 +32,7 @@ def form(t: Words) -> Html:
         "large": t(
             "The report would be over {size:.0f} MB. Remove some of the added results.", size=MOST_BYTES / 1e6
         ),
+        "flawed": t("The report is saved, but some evidence is missing or unfinished. See questions:"),
         "saved": t("The report is saved. It is one file, which opens in any browser and prints from there."),
     }
     about = t(
@@ -38,10 +40,13 @@ def form(t: Words) -> Html:
         "each, and your answers. Your name and your answers never leave this browser."
     )
     save = tag("button.button.primary", t("Save the report"), type="button", id="save-report")
+    sure = t("Delete your name, answers, texts and added results from this browser?")
+    afresh = controls.button(t("Start afresh"), "link", id="afresh", set=dict.fromkeys(kept), confirm=sure)
     return join([
         tag("p", about),
         tag("div.bar", controls.field(t("Your name"), controls.line("student", maxlength=80), "grows"), save),
         tag("lab-report", words=as_json(words), most=MOST_BYTES),
+        tag("p", afresh),
     ])  # fmt: skip
 
 

@@ -50,7 +50,7 @@
       const address = await textgen.picture(JSON.parse(plot.getAttribute("figure")), "svg", width, 380);
       plot.outerHTML = decodeURIComponent(address.slice(address.indexOf(",") + 1));
     }
-    return `<!doctype html>\n${file.documentElement.outerHTML}`;
+    return file;
   };
 
   // What the report will hold, and the saving of it.
@@ -62,7 +62,10 @@
       this.button = this.closest("form").querySelector("#save-report");
       this.button.onclick = () => this.save();
       for (const type of ["textgen-report", "textgen-opened", "storage"]) addEventListener(type, () => setTimeout(() => this.draw()));
-      addEventListener("textgen-set", ({ detail }) => "student" in detail || this.draw());
+      addEventListener("textgen-set", ({ detail }) => {
+        if (detail.answer === null) textgen.report.write([]); // starting afresh
+        else if (!("student" in detail)) this.draw();
+      });
       this.draw();
     }
 
@@ -104,12 +107,15 @@
         if (reply.problem) return end("problem", reply.problem);
         if (!reply.html) return reply.wait && wait(reply.wait, reply.share);
         wait(textgen.words.working, 1);
-        const text = await completed(reply.html, lab, words).catch(() => null);
+        const file = await completed(reply.html, lab, words).catch(() => null);
         if (stopped) return;
-        if (!text) return end("problem", textgen.words.lost);
+        if (!file) return end("problem", textgen.words.lost);
+        const text = `<!doctype html>\n${file.documentElement.outerHTML}`;
         if (new Blob([text]).size > this.getAttribute("most")) return end("problem", words.large);
         textgen.save(`lab-report-${student.replace(/[^\p{L}\p{M}\p{N}]+/gu, "-")}.html`, text);
-        end("message", words.saved);
+        const flawed = [...file.querySelectorAll(".question:has(.problem) [data-answer]")].map((each) => each.dataset.answer);
+        if (flawed.length) end("problem", `${words.flawed} ${flawed.join(", ")}`);
+        else end("message", words.saved);
       });
     }
   });
