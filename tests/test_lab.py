@@ -17,17 +17,18 @@ import textgen
 from tests.helpers import STORY, plain_losses, random_model
 from tests.studio import ended, hold, last
 from textgen.cli import build_parser, main
+from textgen.data.batches import Windows
 from textgen.data.named import local_files
 from textgen.data.splits import hold_out
 from textgen.data.tokenizer import END, Tokenizer, lines_as_documents
 from textgen.inference.texts import form_and_rhyme
-from textgen.lab import QUESTIONS, q01_tokens, q05_lower, q06_memory, q09_devices, writing
+from textgen.lab import QUESTIONS, q01_tokens, q03_shuffling, q05_lower, q06_memory, q09_devices, writing
 from textgen.lab.examples import example
 from textgen.lab.question import Asked
 from textgen.lab.recording import record, scaled, stored
 from textgen.messages import TextgenError
 from textgen.service.lab import Lab
-from textgen.settings import Sampling, resolve
+from textgen.settings import Course, Sampling, resolve
 from textgen.ui import lab_runs, pictures
 from textgen.ui.words import Words
 
@@ -120,6 +121,21 @@ def test_ids_mean_nothing_apart_from_their_rows(text, name):
 def test_a_weekdays_neighbours_are_weekdays():
     rows = {token.lower(): near.lower() for token, _, near in table(evidence(2, "neighbours"))}
     assert all(each.endswith("day") for each in rows["tuesday"].split(" · "))
+
+
+def test_the_unshuffled_arm_reads_all_the_prose_and_then_all_the_code(monkeypatch):
+    texts = {"python-docs": textgen.Text("ab\n" * 1000), "python-source": textgen.Text("xy\n" * 1000)}
+
+    def read(names, *more, **options):
+        places = [texts[name] for name in ([names] if isinstance(names, str) else names)]
+        return textgen.load_corpus(places, *more, **options)
+
+    monkeypatch.delenv("TEXTGEN_DATA", raising=False)
+    monkeypatch.setattr(q03_shuffling, "load_corpus", read)
+    corpus = q03_shuffling.two_sources(1200)
+    batches = Windows(corpus, Course(batch=4, window=10, order="unshuffled"), torch.device("cpu"))()
+    is_code = [bool((next(batches).targets == corpus.vocabulary.encode(["x"])[0]).any()) for _ in range(59)]
+    assert not any(is_code[:29]) and all(is_code[31:])
 
 
 def test_the_grid_is_what_torchs_own_layers_give_for_the_texts_that_generate_writes():

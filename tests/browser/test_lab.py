@@ -25,7 +25,7 @@ from textgen.lab import QUESTIONS
 from textgen.ui.words import Words
 
 # Words of a chart or a table that reach out of the window, or out of their plot.
-OUTSIDE = """[...document.querySelectorAll('#lab :is(td, th, figure, svg, text-plot text)')].filter((each) => {
+OUTSIDE = """[...document.querySelectorAll('#lab :is(td, th, figure, svg, .plot text)')].filter((each) => {
     const own = each.getBoundingClientRect(), plot = each.closest('text-plot')?.getBoundingClientRect();
     const { left, right } = plot ?? { left: 0, right: innerWidth };
     return own.width && each.textContent && (own.left < left - 1 || own.right > right + 1);
@@ -58,7 +58,7 @@ def test_on_a_phone_every_view_is_whole_and_in_its_language(visit, language):
             expect(shown.locator(".picture :is(code, td, figure, svg text)").first).to_be_visible()
             expect(shown.locator(".numbers td").first).to_be_visible()
             assert page.evaluate(OUTSIDE) == [], (n, key)
-            words = re.sub(f"--[a-z-]+( last)?|{NAMES}", "", shown.evaluate(WORDS))
+            words = re.sub(f"--[a-z-]+( last| all| decay)?|{NAMES}", "", shown.evaluate(WORDS))
             if language == "zh":
                 assert re.findall("[A-Za-z]{3,}", words) == [], (n, key)
 
