@@ -57,7 +57,8 @@ def with_rows_moved(network: Network, new_id: np.ndarray) -> Network:
 def renumbering(asked: Asked) -> Evidence:
     ids, new_id = writing.read(asked), np.arange(len(asked.lead.vocabulary))
     np.random.default_rng(0).shuffle(new_id[FIRST:])
-    renumbered, scores = new_id[ids].astype(np.int32), {}
+    renumbered = new_id[ids].astype(np.int32)
+    scores: dict[str, list[float]] = {}
     for model in asked.models:
         asked.tick(len(scores) / len(asked.models))
         scores[model.cell] = [

@@ -61,9 +61,8 @@ def experiment(trial: Trial) -> Numbers:
     for cell, width in ARMS:
         race = trial.race(corpus, {**TEXTBOOK, "cells": cell, "hidden": width, "steps": 2000})
         result, arm = race.result(cell), f"{cell} {width}"
-        assert result["valid_loss"] is not None
         numbers[f"{arm} parameters"] = [float(race.plan.sizes[cell].recurrent)]
-        numbers[f"{arm} loss"], numbers[f"{arm} seconds"] = [result["valid_loss"]], [result["seconds"]]
+        numbers[f"{arm} loss"], numbers[f"{arm} seconds"] = [race.exact[cell]["valid"]], [result["seconds"]]
     return numbers
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from textgen.data.corpus import load_corpus
 from textgen.data.vocabulary import BOS
+from textgen.inference.scoring import perplexity_of
 from textgen.inference.step import Step, Steps
 from textgen.lab.question import Asked, Chart, Evidence, Homework, Label, OwnRun, Part, Question, Series
 from textgen.lab.recording import TEXTBOOK, Experiment, Numbers, Trial, prose
@@ -42,7 +43,7 @@ def training(trial: Trial) -> Numbers:
     for width in WIDTHS:
         race = trial.race(corpus, {**TEXTBOOK, "hidden": width, "steps": 1500})
         for cell in CELLS:
-            numbers[f"{cell} perplexity"].append(race.result(cell)["valid_perplexity"] or 0)
+            numbers[f"{cell} perplexity"].append(perplexity_of(race.exact[cell]["valid"]))
     return numbers
 
 

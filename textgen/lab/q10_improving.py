@@ -5,6 +5,7 @@ from typing import Any
 
 from textgen.data.corpus import load_corpus
 from textgen.data.named import at_hand
+from textgen.inference.scoring import perplexity_of
 from textgen.lab.question import Asked, Chart, Evidence, Homework, Label, OwnRun, Part, Question, Series
 from textgen.lab.recording import TEXTBOOK, Experiment, Numbers, Trial, prose
 from textgen.messages import Message
@@ -36,7 +37,7 @@ def experiment(trial: Trial) -> Numbers:
         if not scores or "min_document" in change:
             corpus = load_corpus("ag-news" if news else "python-docs", resolve(settings))
             corpus = replace(corpus, held_out={"valid": corpus.held_out["valid"]})
-        scores.append(trial.race(corpus, settings).result("rnn")["valid_perplexity"])
+        scores.append(perplexity_of(trial.race(corpus, settings).exact["rnn"]["valid"]))
     return {"perplexity": scores}
 
 
