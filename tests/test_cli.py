@@ -119,6 +119,7 @@ def test_the_prompt_loop_echoes_each_prompt_as_typed(run, trained, monkeypatch):
         (["generate", "ag-news/gru", "--temperature", "-1"], "temperature must be"),
         (["generate", "\x1b]0;title\x07"], "\\x1b]0;title\\x07"),
         (["generate", "ag-news/gru", "--cell", "nowhere.py:Mine"], "a file that exists"),
+        (["train", "python-docs", "--out", "nowhere", "--lr", "1"], "Is it rate"),
         (["beam", "ag-news", "--prompt", "a"], "ag-news/lstm"),
         (["perplexity", "ag-news/rnn", "--text", " "], "nothing to score"),
         (["perplexity", "ag-news/rnn", "--file", "missing.txt"], "Could not read"),

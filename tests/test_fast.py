@@ -22,9 +22,11 @@ from textgen.fast import arithmetic, loss
 from textgen.fast import network as fast_network
 from textgen.fast.graph import step_graph
 from textgen.fast.layers import run_layer
+from textgen.fast.search import place_in_running_sum
 from textgen.inference import scoring
 from textgen.inference.step import Steps
 from textgen.models import cells
+from textgen.models.network import Recurrent
 from textgen.models.state import parts_of
 from textgen.settings import CELLS, Sampling
 
@@ -199,6 +201,27 @@ def test_a_subtle_edit_made_while_the_program_runs_is_noticed(monkeypatch):
     monkeypatch.setattr(cells.LSTM, "forward", clamped)
     assert before and not Steps(network).fast and not fast_network.fast_network(network).fused
     assert race(cells="lstm,gru")[1] == {"lstm": False, "gru": True}
+
+
+def test_an_edit_that_acts_only_in_training_or_late_in_a_window_is_noticed(monkeypatch):
+    forward, unroll = cells.GRU.forward, Recurrent.forward
+    monkeypatch.setattr(
+        cells.GRU, "forward", lambda self, x, h: forward(self, x, h) * (1 - self.training / 9)
+    )
+    assert race(cells="lstm,gru", steps=1)[1] == {"lstm": True, "gru": False}
+    monkeypatch.setattr(
+        Recurrent, "forward", lambda self, x, *more: unroll(self, torch.cat([x[:20], 0 * x[20:]]), *more)
+    )
+    assert race(cells="lstm", steps=1)[1] == {"lstm": False}
+
+
+@given(
+    st.lists(st.sampled_from([0, 0, 0.5, 1, 3]), min_size=1, max_size=400).filter(any),
+    st.floats(0, 1, exclude_max=True),
+)
+def test_the_search_by_blocks_finds_the_place_in_the_whole_running_sum(weights, share):
+    ends, place = np.cumsum(weights), place_in_running_sum(np.array(weights, np.float32), share)
+    assert weights[place] and ends[place] - weights[place] - 1e-9 <= share * ends[-1] <= ends[place] + 1e-9
 
 
 @pytest.mark.parametrize("part", ["", "recurrent", "recurrent.0", "recurrent.0.f", "output"])

@@ -31,7 +31,7 @@ def noise(weight, number):
 def test_training_equals_a_textbook_loop(kind, plain):
     ids = torch.randint(3, 10, (49, 5), generator=torch.Generator().manual_seed(0))
     batches = [Batch(ids[t : t + 4], ids[t + 1 : t + 5], torch.zeros(5, dtype=bool)) for t in range(0, 48, 4)]
-    course, rate = Course(precision="fp32", plain=plain), {"sgd": 1, "adam": 0.01}[kind]
+    course, rate = Course(window=4, precision="fp32", plain=plain), {"sgd": 1, "adam": 0.01}[kind]
     learner = Learner(network(), settings(kind, clip=0.43, rate=rate), course, torch.ones(10))
     learner.learn(batches, [0] * 12)
 
@@ -58,7 +58,7 @@ def test_only_fresh_rows_lose_their_state():
 @pytest.mark.fast
 @pytest.mark.parametrize(("kind", "sparse"), [("adam", False), ("sgd", False), ("soap", True)])
 def test_only_soap_updates_rows_sparsely(kind, sparse):
-    learner = Learner(network(tie=True), settings(kind, negatives=2), Course(), torch.ones(10))
+    learner = Learner(network(tie=True), settings(kind, negatives=2), Course(window=4), torch.ones(10))
     ids = torch.tensor([[4], [5], [6]])
     learner.learn([Batch(ids[:-1], ids[1:], torch.ones(1, dtype=bool))], [0])
     assert learner.fast.sampled and learner.network.embedding.weight.grad.is_sparse == sparse
@@ -109,7 +109,7 @@ def test_soap_is_adam_along_the_gradients_principal_axes_as_they_turn():
 
 
 def test_the_default_schedule_warms_up_holds_and_falls_to_zero():
-    learner = Learner(network(), settings("sgd", schedule="decay", rate=2), Course(), torch.ones(10))
+    learner = Learner(network(), settings("sgd", schedule="decay", rate=2), Course(window=4), torch.ones(10))
     rates = [learner.rate(step, step / 100) for step in (1, 5, 10, 30, 65, 100)]
     assert rates == pytest.approx([0.2, 1, 2, 2, 1, 0])
 

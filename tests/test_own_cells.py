@@ -126,6 +126,17 @@ class Mine(nn.Module):
         ({"forward": nn.Module.forward}, r"no method forward\(self, x, h\)"),
         ({"__init__": lambda self, size: None}, r"Mine\(input_size, hidden_size\) failed: TypeError"),
         ({"forward": lambda self, x, h: x}, r"returned \[3, 16\], but must .* \[3, 24\]"),
+        ({"forward": lambda self, x, h: self.layer(x).squeeze()}, r"returned \[24\], but must .* \[1, 24\]"),
+        ({"forward": lambda self, x, h: nn.functional.dropout(self.layer(x))}, "two results for one input"),
+        ({"forward": lambda self, x, h: self.layer(x) / x.norm()}, "mixes the rows"),
+        (
+            {
+                "__init__": lambda self, *sizes: (
+                    Mine.__init__(self, *sizes) or setattr(self, "all", [nn.Linear(*sizes)])
+                )
+            },
+            "plain list",
+        ),
         ({"forward": lambda self, x, h: None}, "returned NoneType"),
         ({"forward": lambda self, x, h: (h, h)}, "add a method zero_state"),
         ({"forward": lambda self, x, h: self.layer(h)}, r"x of \[3, 16\].*3x24.*test_own_cells.py:\d+"),
@@ -141,9 +152,43 @@ def test_a_faulty_cell_gets_a_message_to_act_on(changes, message):
 
 
 def test_a_wrong_kind_of_cell_or_a_changed_one_is_named(tmp_path):
-    for cell, message in ((Mine(2, 2), "Pass the class itself"), (type("LSTM", (Mine,), {}), "Rename")):
+    for cell, message in (
+        (Mine(2, 2), "Pass the class itself"),
+        (type("LSTM", (Mine,), {}), "Rename"),
+        (nn.GRU, "Use nn.GRUCell"),
+        (nn.LSTMCell, "zero_state"),
+    ):
         with pytest.raises(TextgenError, match=message):
             textgen.train(Text(STORY), cells=[cell])
     random_model(Mine).save(path := tmp_path / "mine.safetensors")
     with pytest.raises(TextgenError, match="do not fit the class Mine"):
         textgen.load(path, cells=[type("Mine", (nn.GRUCell,), {})])
+
+
+def test_a_seed_repeats_a_cell_that_has_dropout_of_its_own_and_weight_drop_is_not_lost_silently():
+    class Noisy(Mine):
+        def forward(self, x, h):
+            return nn.functional.dropout(self.layer(x).tanh(), 0.5, self.training) + h / 2
+
+    notes = set()
+    first, second = (
+        textgen.train(
+            Text(STORY), cells=["gru", Noisy], steps=6, weight_drop=0.2, **SMALL,
+            watch=lambda race, _: notes.update(map(str, race.plan.notes())),
+        )
+        for _ in range(2)
+    )  # fmt: skip
+    assert first.results[1]["valid_loss"] == second.results[1]["valid_loss"]
+    assert notes == {"noisy has no weight_hh, so it gets no weight drop and no orthogonal start."}
+
+
+def test_a_class_that_is_defined_again_is_the_one_trained_further():
+    first, again = textgen.train(Text(STORY), cells=Mine, steps=1, **SMALL), type("Mine", (Mine,), {})
+    assert textgen.train(Text(STORY), start_from=first, cells=again, steps=1).models[0].network.cell is again
+    assert len(textgen.perplexity([first, first], "the")) == 2
+    for wrong in (
+        lambda: textgen.generate(first.models[0].network),
+        lambda: textgen.perplexity(first, ["the"]),
+    ):
+        with pytest.raises(TextgenError, match="not"):
+            wrong()

@@ -1,7 +1,7 @@
 """The Python interface. The command line is a thin layer over these functions."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from textgen.messages import TextgenError, as_table
 from textgen.models.catalog import checkpoints_in, load
 from textgen.models.cells import BUILT_IN, cell_name
 from textgen.models.checkpoint import Model
-from textgen.models.own import Cells, check_cell
+from textgen.models.own import Cells, check_cell, known_cells
 from textgen.settings import Sampling, Scoring, Search
 from textgen.storage import check_writable, locked, write_atomically
 from textgen.training.folder import RunFolder
@@ -164,10 +164,16 @@ def export(model: Models, onnx: str | Path) -> None:
 
 
 def models_of(models: Models, cells: Cells = ()) -> list[Model]:
-    if isinstance(models, Trained):
-        return models.models
-    several = [models] if isinstance(models, str | Path | Model) else models
-    return [model for each in several for model in ([each] if isinstance(each, Model) else load(each, cells))]
+    """Load whatever has not been loaded. A class in `cells` takes the place of one of the same name."""
+    if isinstance(models, str | Path):
+        return load(models, cells)
+    if isinstance(models, Model):
+        cell = known_cells(cells).get(models.cell, models.network.cell)
+        return [models if cell is models.network.cell else models.with_cell(cell)]
+    several = models.models if isinstance(models, Trained) else models
+    if isinstance(several, nn.Module) or not isinstance(several, Iterable):
+        raise TextgenError("Give a model, its name or its path, not a {kind}.", kind=type(models).__name__)
+    return [model for each in several for model in models_of(each, cells)]
 
 
 def one_model(model: Models, cells: Cells = ()) -> Model:

@@ -13,6 +13,7 @@ from textgen.messages import TextgenError
 
 CELLS = ("rnn", "lstm", "gru")  # the built-in ones
 BUDGETS = ("seconds", "steps", "epochs")
+_OTHER_NAMES = {"lr": "rate", "learning_rate": "rate", "bptt": "window", "max_tokens": "length"}
 Choices = Mapping[str, Any]
 
 
@@ -44,7 +45,7 @@ class Group:
     def of(cls, choices: Choices) -> Self:
         """The same, when every choice must be the group's own."""
         for name in choices:
-            _known(name, [each.name for each in fields(cls)])
+            known(name, [each.name for each in fields(cls)])
         return cls.pick(choices)
 
 
@@ -241,7 +242,7 @@ def resolve(choices: Choices) -> dict[str, Any]:
         if name == "cells":
             given[name] = _cells(value)
         elif name != "recipe":
-            given[name] = _value(TRAINING_FIELDS[_known(name, TRAINING_FIELDS)], value)
+            given[name] = _value(TRAINING_FIELDS[known(name, TRAINING_FIELDS)], value)
     for name, value in given.items():
         if isinstance(value, Mapping) and name in recipe:  # the other cells keep the recipe's value
             given[name] = dict.fromkeys((*CELLS, *given.get("cells", ())), recipe[name]) | dict(value)
@@ -260,11 +261,17 @@ def for_cell(choices: Choices, cell: str) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _known(name: str, names: Collection[str]) -> str:
+def known(name: str, names: Collection[str]) -> str:
     if name not in names:
-        starting = [each for each in names if each.startswith(str(name))]
-        near = difflib.get_close_matches(str(name), starting or names, n=1, cutoff=0)[0]
-        raise TextgenError("There is no setting {name!r}. Is it {near}?", name=name, near=near)
+        meant = _OTHER_NAMES.get(name, str(name))
+        starting = [each for each in names if each.startswith(meant)]
+        if not (
+            close := difflib.get_close_matches(meant, starting or names, n=1, cutoff=0 if starting else 0.6)
+        ):
+            raise TextgenError(
+                "There is no setting {name!r}. There are: {names}.", name=name, names=", ".join(names)
+            )
+        raise TextgenError("There is no setting {name!r}. Is it {near}?", name=name, near=close[0])
     return name
 
 

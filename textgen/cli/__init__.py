@@ -11,8 +11,19 @@ from contextlib import contextmanager
 from dataclasses import fields
 
 from textgen.data.named import NAMED
-from textgen.messages import TextgenError
-from textgen.settings import RECIPES, Course, Group, Learning, Reading, Sampling, Scoring, Search, Shape
+from textgen.messages import TextgenError, harmless
+from textgen.settings import (
+    RECIPES,
+    Course,
+    Group,
+    Learning,
+    Reading,
+    Sampling,
+    Scoring,
+    Search,
+    Shape,
+    known,
+)
 
 _MODEL = "a shipped set (ag-news), one of its cells (ag-news/lstm), a checkpoint or a folder"
 _ONE_MODEL = "one cell of a shipped set (ag-news/lstm), or a checkpoint"
@@ -129,8 +140,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
             stream.reconfigure(encoding="utf-8")
-    options = vars(build_parser().parse_args(arguments))
+    parsed, strange = (parser := build_parser()).parse_known_args(arguments)
+    options = vars(parsed)
     try:
+        if strange:
+            if strange[0].startswith("--"):
+                flags = [name.replace("_", "-") for name in options if name not in ("command", "module")]
+                known(strange[0][2:].partition("=")[0], flags)
+            parser.error(f"unrecognized arguments: {harmless(' '.join(strange))}")
         # Each command imports only what it needs.
         with no_collection():
             module = importlib.import_module(f"textgen.cli.{options.pop('module')}")

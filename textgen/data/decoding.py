@@ -33,6 +33,8 @@ class Source:
 
 def read_text(text: str, lines: bool) -> Source:
     """Typed or decoded text, with its line ends and accents made uniform."""
+    if not isinstance(text, str):
+        raise TextgenError("{name} must be text, not {value!r:.40}.", name="text", value=text)
     if END in text:
         raise TextgenError("The text holds NUL characters, so it is not plain text. Check its encoding.")
     try:

@@ -15,10 +15,12 @@ from textgen.fast import trial
 from textgen.fast.arithmetic import BF16_TOLERANCE, linear
 from textgen.fast.network import FastNetwork, candidates
 from textgen.models.dropout import Dropout
+from textgen.models.hardware import seeded
 from textgen.models.network import Network
 from textgen.models.state import State, parts_of
 
 Loss = Callable[[Network, Batch, State, Dropout], tuple[Tensor, State]]
+LONGEST_TRIAL = 33  # time steps
 _CHUNK = 1 << 22  # logits held at once, unless that is under 256 rows
 
 
@@ -38,9 +40,9 @@ class FastLoss:
         return self.sampled.loss(*layer) if self.sampled else cross_entropy(*layer)[0], state
 
 
-def fast_loss(network: Network, plain_loss: Loss, dtype: torch.dtype) -> FastLoss | None:
+def fast_loss(network: Network, plain_loss: Loss, dtype: torch.dtype, window: int) -> FastLoss | None:
     """A fast loss that gives the plain one's value, state and gradients, if there is one."""
-    ids, state = trial.trial_input(network, steps=4)
+    ids, state = trial.trial_input(network, steps=1 + min(window, LONGEST_TRIAL))
     batch, weights = (
         Batch(ids[:-1], ids[1:], ids[0] < 0),
         [w for w in network.parameters() if w.requires_grad],
@@ -48,7 +50,8 @@ def fast_loss(network: Network, plain_loss: Loss, dtype: torch.dtype) -> FastLos
 
     @torch.enable_grad()
     def results(compute: Loss) -> list[Tensor]:
-        loss, after = compute(network, batch, state, trial.TrialDropout(0.1, 0.2))
+        with seeded(0):  # a cell may have an nn.Dropout of its own
+            loss, after = compute(network, batch, state, trial.TrialDropout(0.1, 0.2))
         gradients = torch.autograd.grad(loss, weights, materialize_grads=True, allow_unused=True)
         return [loss, *parts_of(after), *(gradient.to_dense() for gradient in gradients)]
 

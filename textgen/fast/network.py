@@ -17,6 +17,7 @@ from textgen.models.state import State, map_state, parts_of
 
 STRETCH, ROWS, BLOCK = 1024, 32, 64  # tokens, stretches and tokens: see `_side_by_side`
 FEWEST_ROWS, ROUNDS = 8, 4
+TRIAL_STEPS = 6
 LOGITS = 1 << 21  # held at once; a GPU takes 32 times as many
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
@@ -118,7 +119,7 @@ def fast_network(network: Network, plain: bool = False) -> FastNetwork | None:
     """A fast network that stands for this one as it is now, if there is one."""
     if not trial.allowed(network, plain):
         return None
-    ids, state = trial.trial_input(network, steps=2)
+    ids, state = trial.trial_input(network, steps=TRIAL_STEPS)
     logits, after = network(ids, state)
 
     def results(fast: FastNetwork) -> list[Tensor]:

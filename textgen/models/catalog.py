@@ -27,7 +27,9 @@ def load(name: str | Path, cells: Cells = ()) -> list[Model]:
 
     `cells` supplies the classes of any cells of one's own.
     """
-    cells = [cell for cell in cells if not isinstance(cell, str)]  # so that `train`'s list will do
+    cells = [
+        cell for cell in ([cells] if isinstance(cells, type) else cells) if not isinstance(cell, str)
+    ]  # so that `train`'s list will do
     sets = shipped_sets()
     shipped = {f"{group}/{path.stem}": path for group, paths in sets.items() for path in paths}
     if found := [load_model(p, key) for key, p in shipped.items() if name in (key, p.parent.name)]:

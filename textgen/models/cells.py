@@ -15,7 +15,7 @@ from torch.nn.functional import linear
 class Cell(nn.Module):
     """The weights, as `torch.nn` lays them out: one block of rows for each sum that the cell needs."""
 
-    BLOCKS = 1
+    BLOCKS = 1  # how many sums: one for each gate, and one for the candidate
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__()

@@ -52,6 +52,15 @@ class Model:
         network.load_state_dict(weights)
         return cls(network.requires_grad_(False).eval(), tokenizer, vocabulary, record, name)
 
+    def with_cell(self, cell: type[nn.Module]) -> "Model":
+        """These weights in another class, as when a notebook has defined it again."""
+        shape, weights = self.network.shape, self.network.state_dict()
+        if weight_shapes(cell, len(self.vocabulary), shape) != {
+            k: tuple(w.shape) for k, w in weights.items()
+        }:
+            raise misfit(self.name, cell)
+        return Model.of(cell, shape, weights, self.tokenizer, self.vocabulary, self.record, self.name)
+
     @property
     def cell(self) -> str:
         return self.network.name
@@ -105,13 +114,20 @@ def damaged(path: Path) -> TextgenError:
     )
 
 
+def misfit(model: str, cell: type[nn.Module]) -> TextgenError:
+    return TextgenError(
+        "The weights in {file} do not fit the class {name} as it is now. Train it again, or undo "
+        "the change to its parameters.", file=model, name=cell.__name__,
+    )  # fmt: skip
+
+
 def class_named(name: str, cells: Cells, path: Path) -> type[nn.Module]:
     """A file only names its cell. The class is never imported from it."""
     if found := known_cells(cells).get(name.lower()):
         return found
     raise TextgenError(
         "{file} needs the cell class {name:.60}. Supply it with --cell FILE.py:{name:.60}, or in Python "
-        "with cells=[{name:.60}].", file=path.name, name=name,
+        "with cells=[{name:.60}] in textgen.load or textgen.train.", file=path.name, name=name,
     )  # fmt: skip
 
 
@@ -130,13 +146,9 @@ def load_model(path: Path, name: str = "", cells: Cells = ()) -> Model:
         if not class_name.isidentifier() or last_layer[1] != shape.hidden:
             raise ValueError("the header does not match the tensors")
     cell = class_named(class_name, cells, path)
-    if shapes != weight_shapes(cell, len(vocabulary), shape):
-        if cell in BUILT_IN.values():
-            raise damaged(path)
-        raise TextgenError(
-            "The weights in {file} do not fit the class {name} as it is now. Train it again, or undo "
-            "the change to its parameters.", file=path.name, name=cell.__name__,
-        )  # fmt: skip
+    if shapes != (expected := weight_shapes(cell, len(vocabulary), shape)):
+        edited = cell not in BUILT_IN.values() or shapes.keys() != expected.keys()
+        raise misfit(path.name, cell) if edited else damaged(path)
     with opened(path) as (file, _):
         weights = {key: file.get_tensor(key) for key in shapes}
         kinds_fit = cell not in BUILT_IN.values() or all(w.is_floating_point() for w in weights.values())

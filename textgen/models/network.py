@@ -26,17 +26,23 @@ class Network(nn.Module):
         inputs = [shape.embedding] + [shape.hidden] * (shape.layers - 1)
         self.embedding = nn.Embedding(vocabulary, shape.embedding)
         self.recurrent = Recurrent(cell(size, shape.hidden) for size in inputs)
-        self.projection = nn.Linear(shape.hidden, shape.embedding, bias=False) if shape.tie else nn.Identity()
-        self.output = nn.Linear(shape.embedding if shape.tie else shape.hidden, vocabulary)
         if shape.tie:
             nn.init.normal_(self.embedding.weight, std=0.05)
+            self.projection: nn.Module = nn.Linear(shape.hidden, shape.embedding, bias=False)
+            self.output = nn.Linear(shape.embedding, vocabulary)
             self.output.weight = self.embedding.weight
-        use_torch_names(self)
+        else:
+            self.projection = nn.Identity()
+            self.output = nn.Linear(shape.hidden, vocabulary)
+        use_torch_names(self)  # in `state_dict`, so that `nn.LSTM` can load a checkpoint too
 
     def forward(
         self, ids: Tensor, state: State | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, State]:
-        """ids: [time, batch]. Returns the logits, and the state to pass in with the next ids."""
+        """ids: [time, batch]. Returns the logits, and the state to pass in with the next ids.
+
+        Training passes its own `dropout`, which has its own random generator.
+        """
         if state is None:
             state = self.zero_state(batch=ids.shape[1])
         x = self.embed(ids)  # [time, batch, embedding]
@@ -52,8 +58,8 @@ class Network(nn.Module):
         """The state before a text begins. A cell that keeps more than h has its own `zero_state`."""
         state: State = []
         for cell in self.recurrent:
-            own = getattr(cell, "zero_state", None)
-            state.append(own(batch) if own else torch.zeros(batch, self.shape.hidden))
+            make_state = getattr(cell, "zero_state", None)
+            state.append(make_state(batch) if make_state else torch.zeros(batch, self.shape.hidden))
         return map_state(lambda part: part.to(self.device), state)
 
     @property

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +30,11 @@ def known_cells(own: Cells = ()) -> dict[str, type[nn.Module]]:
                 "A cell must be a subclass of nn.Module, not {cell!r:.60}. Pass the class itself, "
                 "without calling it.", cell=cell,
             )  # fmt: skip
+        if issubclass(cell, nn.RNNBase):
+            raise TextgenError(
+                "nn.{name} runs over a whole sequence, and a cell takes one step. Use nn.{name}Cell.",
+                name=cell.__name__,
+            )
         if known.setdefault(cell_name(cell), cell) is not cell:
             raise TextgenError(
                 "There is already a cell called {name}. Rename your class.", name=cell.__name__
@@ -65,7 +71,6 @@ def check_cell(cell: type[nn.Module]) -> None:
         raise TextgenError("{name} has no method forward(self, x, h). It must return the next h.", name=name)
     with _trying(Message("{name}(input_size, hidden_size) failed", name=name)), seeded(0):
         built = cell(INPUT_SIZE, HIDDEN_SIZE)
-    state = torch.zeros(BATCH, HIDDEN_SIZE)
     if own := getattr(built, "zero_state", None):
         with _trying(Message("{name}.zero_state(batch) failed", name=name)):
             state = own(BATCH)
@@ -77,20 +82,61 @@ def check_cell(cell: type[nn.Module]) -> None:
                 "their first dimension, and the first must be {wanted}, which is [batch, hidden_size].",
                 name=name, batch=BATCH, got=_shape(state), wanted=[BATCH, HIDDEN_SIZE],
             )  # fmt: skip
-    x, wanted = torch.ones(BATCH, INPUT_SIZE, requires_grad=True), _shape(state)
+    if any(
+        isinstance(value, list | dict) and _holds_weights(value)
+        for key, value in vars(built).items()
+        if not key.startswith("_")
+    ):
+        raise TextgenError(
+            "{name} keeps layers in a plain list or dict, where they would be neither trained nor saved. "
+            "Use nn.ModuleList or nn.ParameterList.", name=name,
+        )  # fmt: skip
+    x = torch.linspace(-1, 1, BATCH * INPUT_SIZE).view(BATCH, -1).requires_grad_()
+    with seeded(0):
+        _three_steps(built.train(), x)
+        first, again, alone = (_three_steps(built.eval(), rows) for rows in (x, x, x[:1]))
+    if not torch.allclose(first, again, atol=1e-5):
+        raise TextgenError(
+            "{name} gives two results for one input. Keep its memory in the state, not in self, and use "
+            "nn.Dropout, which acts in training only.", name=name,
+        )  # fmt: skip
+    if not torch.allclose(first[:1], alone, atol=1e-4):
+        raise TextgenError(
+            "{name} mixes the rows of a batch, which are different texts. Give each mean, norm or softmax "
+            "dim=-1.", name=name,
+        )  # fmt: skip
+
+
+def _holds_weights(values: list[object] | dict[object, object]) -> bool:
+    return any(
+        isinstance(each, nn.Module | nn.Parameter)
+        for each in (values.values() if isinstance(values, dict) else values)
+    )
+
+
+@torch.enable_grad()
+def _three_steps(cell: Any, x: Tensor) -> Tensor:
+    """The last h. Each state must have the shapes of the first."""
+    state = cell.zero_state(len(x)) if hasattr(cell, "zero_state") else torch.zeros(len(x), HIDDEN_SIZE)
+    name, wanted = type(cell).__name__, _shape(state)
     stepping = Message(
         "{name}.forward failed on an x of {x} and a state of {state}", name=name, x=_shape(x), state=wanted
     )
-    with _trying(stepping), torch.enable_grad():
+    if not hasattr(cell, "zero_state"):
+        stepping = Message("{failure} (for a tuple, add a method zero_state)", failure=stepping)
+    with _trying(stepping):
         for _ in range(3):
-            state = built(x, state)
+            state = cell(x, state)
             if _shape(state) != wanted:
                 raise TextgenError(
                     "{name}.forward returned {got}, but must return a state like the one it was given: "
                     "{wanted}. To keep more than h, add a method zero_state(self, batch) that returns "
                     "a tuple.", name=name, got=_shape(state), wanted=wanted,
                 )  # fmt: skip
-        (state[0] if isinstance(state, tuple) else state).sum().backward()
+        h = state[0] if isinstance(state, tuple) else state
+        if cell.training:
+            h.sum().backward()
+    return h.detach()
 
 
 @contextmanager

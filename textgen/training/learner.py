@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -19,6 +20,7 @@ from textgen.fast.loss import SampledSoftmax, fast_loss
 from textgen.inference.scoring import losses_at
 from textgen.messages import Message
 from textgen.models.dropout import Dropout
+from textgen.models.hardware import seeded
 from textgen.models.network import Network
 from textgen.models.state import from_parts, parts_of
 from textgen.settings import Course, Learning
@@ -50,7 +52,7 @@ class Standing:
 
 class Learner:
     def __init__(self, network: Network, settings: Learning, course: Course, counts: Tensor) -> None:
-        self.network, self.settings, self.device = network.eval(), settings, network.device
+        self.network, self.settings, self.device, self.seed = network, settings, network.device, course.seed
         self.generator = torch.Generator(self.device).manual_seed(course.seed)
         self.dropout = Dropout(settings.dropout, settings.weight_drop, self.generator)
         self.state, self.best, self.standing = network.zero_state(1), self.weights(), Standing()
@@ -59,7 +61,9 @@ class Learner:
         self.fast = None
         if trial.allowed(network, course.plain):
             dtype = fastest_dtype(self.device) if course.precision == "auto" else torch.float32
-            self.fast = fast_loss(network, next_token_loss, dtype)
+            self.fast = fast_loss(network.train(), next_token_loss, dtype, course.window)
+        self.draws = _draws_random_numbers(network.train())
+        network.eval().load_state_dict(self.best)  # the trials may have moved a BatchNorm's averages
         if self.fast and settings.negatives:
             sparse = settings.optimizer == "soap"  # SGD and Adam stay as the textbook has them
             self.fast = replace(
@@ -90,10 +94,11 @@ class Learner:
         network.embedding.sparse = bool(fast and fast.sampled and fast.sampled.sparse)
         for batch, share in zip(batches, progress, strict=True):
             rates.append(self.rate(self.optimizer.steps + 1, share))
-            loss, norm, self.state = train_step(
-                network, self.optimizer, batch, self.state, self.dropout, rates[-1], self.settings.clip,
-                fast or next_token_loss,
-            )  # fmt: skip
+            with seeded(self.seed * 2**20 + self.optimizer.steps) if self.draws else nullcontext():
+                loss, norm, self.state = train_step(
+                    network, self.optimizer, batch, self.state, self.dropout, rates[-1], self.settings.clip,
+                    fast or next_token_loss,
+                )  # fmt: skip
             results.append(torch.stack([loss, norm, (batch.targets != PAD).sum()]))
         figures = torch.stack(results).tolist()  # the only wait for a GPU
         standing.seconds += clock() - started
@@ -186,6 +191,15 @@ class Learner:
                 tensor.copy_(tensors[name])
         if len(tensors["generator"]) == len(self.generator.get_state()):  # the same kind of device
             self.generator.set_state(tensors["generator"])
+
+
+@torch.no_grad()
+def _draws_random_numbers(network: Network) -> bool:
+    """Whether the cell uses torch's global generator, as `nn.Dropout` does. Its steps must then be seeded."""
+    with seeded(0):
+        before = torch.get_rng_state()
+        network(torch.full((1, 2), PAD, device=network.device))
+        return not torch.equal(before, torch.get_rng_state())
 
 
 def why_diverged(reason: str, step: int) -> Message:

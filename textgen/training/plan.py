@@ -15,7 +15,7 @@ from textgen.messages import Message, TextgenError
 from textgen.models import hardware
 from textgen.models.checkpoint import Model
 from textgen.models.own import Cells, known_cells
-from textgen.models.sizes import Sizes, sizes_of
+from textgen.models.sizes import Sizes, sizes_of, weight_shapes
 from textgen.settings import BUDGETS, CELLS, Choices, Course, Learning, Shape, for_cell
 from textgen.training.speed import training_speed
 
@@ -120,6 +120,15 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
         automatic = _choose_regularising(shape, rate, epochs, size / (course.batch * course.window))
         automatic |= {"rate": rate, "slow_start": SLOW_START * paced, "beta2": 0.999 if shape.tie else 0.99}
         learning[cell] = Learning.pick({**automatic, **given, "negatives": negatives})
+        if not any("weight_hh_" in name for name in weight_shapes(classes[cell], vocabulary, shape)):
+            learning[cell] = replace(learning[cell], weight_drop=0, orthogonal=False)
+            if given.get("weight_drop") or given.get("orthogonal"):
+                remarks.append(
+                    Message(
+                        "{cell} has no weight_hh, so it gets no weight drop and no orthogonal start.",
+                        cell=cell,
+                    )
+                )
 
     # A check has no backward pass, so it reads three tokens for the price of one.
     spare = 3 * CHECK_SHARE * tokens * cost / sum(each.multiply_adds for each in sizes.values())

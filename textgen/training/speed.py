@@ -42,7 +42,9 @@ def _one_core(precision: str, plain: bool) -> float:
     if not 0 < known.get(key, 0) < GPU_SPEED:
         threads = torch.get_num_threads()
         with ThreadPoolExecutor(1, "speed", hardware.prepare_thread, (1,)) as thread:
-            known[key] = thread.submit(_measure, Course(precision=precision, plain=plain)).result()
+            known[key] = thread.submit(
+                _measure, Course(window=WINDOW, precision=precision, plain=plain)
+            ).result()
         torch.set_num_threads(threads)
         with contextlib.suppress(TextgenError):
             write_atomically(path, json.dumps(known, indent=1).encode())

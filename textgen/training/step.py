@@ -15,13 +15,13 @@ from textgen.training.optimizer import Optimizer
 
 def next_token_loss(network: Network, batch: Batch, state: State, dropout: Dropout) -> tuple[Tensor, State]:
     """The mean of -log p(true next token), and the state at the end of the window."""
-    # This is network(batch.inputs, state, dropout), with any dropped weights standing in for its own.
-    logits, state = torch.func.functional_call(
-        network, dropout.weights(network), (batch.inputs, state, dropout)
-    )
-    logits, targets = logits[-len(batch.targets) :].flatten(0, 1), batch.targets.flatten()
-    total = F.cross_entropy(logits, targets, ignore_index=PAD, reduction="sum")
-    return total / (targets != PAD).sum().clamp(min=1), state
+    if dropped := dropout.weights(network):  # weight drop: call the network with these in place of its own
+        logits, state = torch.func.functional_call(network, dropped, (batch.inputs, state, dropout))
+    else:
+        logits, state = network(batch.inputs, state, dropout)  # [time, batch, vocabulary]
+    logits = logits[-len(batch.targets) :]  # every position, unless `--targets last` gave only one
+    total = F.cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), ignore_index=PAD, reduction="sum")
+    return total / (batch.targets != PAD).sum().clamp(min=1), state  # a mean that allows for no targets
 
 
 def train_step(
@@ -45,16 +45,23 @@ def train_step(
 
 
 def carry_over(state: State, zero_state: State, fresh: Tensor) -> State:
-    """Keep the last window's state but not its history: gradients stop at the start of a window."""
+    """Keep the last window's state but not its history: gradients stop at the start of a window.
+
+    `fresh` marks the rows of the batch that begin a new text. They get the zero state.
+    """
 
     def choose(carried: Tensor, zero: Tensor) -> Tensor:
-        return torch.where(fresh.view(-1, *[1] * (zero.dim() - 1)), zero, carried.detach())
+        by_row = fresh.view([-1] + [1] * (zero.dim() - 1))  # [batch, 1], to broadcast
+        return torch.where(by_row, zero, carried.detach())
 
     return map_state(choose, state, zero_state)
 
 
 def clip_gradients(network: Network, clip: float) -> Tensor:
-    """If the whole gradient's norm is above `clip`, scale it down to that. Pascanu et al. (2013)."""
+    """If the whole gradient's norm is above `clip`, scale it down to that. Pascanu et al. (2013).
+
+    This is `clip_grad_norm_`, but it also takes the sparse gradient of a large embedding.
+    """
     gradients = []
     for weight in network.parameters():
         if weight.grad is not None and weight.grad.is_sparse:  # it holds only the rows that were used
