@@ -119,9 +119,9 @@ def losses(
             train, valid = history.get("train"), history.get("valid")
             if valid and (run.bits or not bits):
                 y = list(map(run.bits.of, valid["loss"])) if bits and run.bits else valid["loss"]
-                traces.append(
-                    line(name, valid[x], y, width=3, mode="lines+markers" if alone else "lines", **look)
-                )
+                # A line between two or three points would be mostly invention.
+                mode = "lines" if not alone else "lines+markers" if len(y) > 3 else "markers"
+                traces.append(line(name, valid[x], y, width=3, mode=mode, marker={"size": 7}, **look))
             if train and not bits and (alone or not valid):
                 label = say(Message("{name}, training", name=name))
                 weight: Figure = {"width": _THIN, "opacity": 0.7} if valid else {"width": 3}

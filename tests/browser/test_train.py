@@ -99,9 +99,9 @@ def test_a_student_changes_one_setting_and_compares(visit):
     page.click("#again")
     expect(box(page, "setting.hidden")).to_have_value("16")
     expect(box(page, "setting.seconds")).to_have_value("")
-    finished(page, hidden=48)
+    finished(page, hidden=400)
     unfold(page, "Details")
-    expect(view(page, "details").locator(".command")).to_contain_text("--hidden 48")
+    expect(view(page, "details").locator(".command")).to_contain_text("--hidden 400")
     whole = saved(page, page, "The whole run").read_bytes()
     parts = [
         file(n, saved(page, page, n).read_bytes())
@@ -109,8 +109,8 @@ def test_a_student_changes_one_setting_and_compares(visit):
     ]
 
     choose(page, "mode", "Runs")
-    expect(view(page, "runs").locator("thead").first).to_contain_text("Hidden size")
-    expect(view(page, "runs").locator("thead").first).not_to_contain_text("Embedding")
+    header = view(page, "runs").locator("thead").first
+    expect(header).to_have_text(re.compile("Tokens seenHidden size$"))  # though the usual rate depends on it
     expect(view(page, "runs").locator(".best")).to_have_count(3)
     name = rows(page).first.locator("input[type=text]")
     name.fill("=wide")

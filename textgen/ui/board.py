@@ -94,10 +94,18 @@ def _card(view: CellView, t: Words) -> Html:
     loss, exact = held_out_loss(result)
     figure: list[object] = []
     if loss is not None:
-        label = explained("held-out", t("held-out perplexity"), t)
+        checked = history["valid"]["step"][-1] if "valid" in history else result["steps"]
+        # On a busy machine the last check may be long past.
+        words = (
+            t("held-out, at step {step:,}", step=checked)
+            if 2 * checked < result["steps"]
+            else t("held-out perplexity")
+        )
+        label = explained("held-out", words, t)
         figure = [tag("small", label, " "), tag("b", "≈ " * (not exact) + number(perplexity_of(loss)))]
     sample = history["samples"]["text"][-1] if "samples" in history else ""
     body: object = "\n".join(line for line in sample.splitlines() if line.strip())  # the card is short
+    body = body or note(t("What it writes as it learns will appear here."))
     if result["diverged"]:
         step = history.get("diverged", {}).get("step", [result["steps"]])[0]
         kept = (

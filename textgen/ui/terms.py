@@ -31,6 +31,7 @@ EXPLAINED = {
     "corpus": Message("A corpus is the text that the models learn from."),
     "cells": Message("A cell is the part of a network that carries a memory from one token to the next."),
     "recipe": Message("A recipe is a named set of settings. “fast” fits them to the corpus and the time."),
+    "like": Message("Keep an earlier run's automatic values, so that only what you change is different."),
     "prompt": Message("The prompt is the start of a text. Each model reads it and writes what comes next."),
     "beam": Message("Beam search looks for the likeliest continuations instead of drawing one by chance."),
     "acrostic": Message("Each line starts with the next of these characters, and the model writes the rest."),

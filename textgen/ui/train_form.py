@@ -1,15 +1,15 @@
 """The Train tab's form: which text to train on, with what settings, and what Start would do."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from textgen.data.named import NAMED, at_hand
 from textgen.data.tokenizer import visible
 from textgen.messages import Message
 from textgen.service.corpora import PASTED
-from textgen.service.records import Preview, RunRequest
-from textgen.settings import RECIPES, TRAINING_FIELDS
+from textgen.service.records import Preview, RunRequest, RunView
+from textgen.settings import RECIPES, TRAINING_FIELDS, Learning, Shape
 from textgen.ui import controls, markup
 from textgen.ui.markup import Html, duration, join, note, problem, tag
 from textgen.ui.terms import explained, setting_label, with_labels
@@ -32,7 +32,7 @@ FILES = {
     "test": Message("Test file"),
     "vocab_file": Message("Vocabulary file"),
 }
-READS = ("corpus", "pasted", "cells", "recipe", "start_from", "setting", *FILES)
+READS = ("corpus", "pasted", "cells", "recipe", "start_from", "like", "setting", *FILES)
 _OPTIONS = {
     "char": Message("characters"),
     "word": Message("words"),
@@ -111,7 +111,8 @@ def merged(by_cell: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return settings
 
 
-def request_of(form: Form, cell_names: tuple[str, ...]) -> RunRequest:
+def request_of(form: Form, cell_names: tuple[str, ...], like: RunView | None = None) -> RunRequest:
+    """What the user leaves alone is as in the run `like`, if there is one."""
     choices = {name: value for name, value in form.family("setting").items() if name in ON_THE_PAGE}
     choices = {name: value.strip() if isinstance(value, str) else value for name, value in choices.items()}
     choices["recipe"] = recipe = form.text("recipe")
@@ -119,10 +120,26 @@ def request_of(form: Form, cell_names: tuple[str, ...]) -> RunRequest:
         choices["cells"] = sorted(form.texts("cells"), key=lambda cell: (*cell_names, cell).index(cell))
     elif "cells" not in RECIPES.get(recipe, {}) and len(cell_names) > 3 and not form["start_from"]:
         choices["cells"] = list(cell_names)  # with the user's own
+    if like:
+        choices = _kept_from(like, choices, bool(form["start_from"])) | choices
     corpus, files = form.text("corpus"), {name: form.text(name) for name in FILES}
     return RunRequest(
         corpus, form.text("pasted") * (corpus == PASTED), choices, form.text("start_from"), **files
     )
+
+
+def _kept_from(run: RunView, choices: Mapping[str, Any], trains_further: bool) -> dict[str, Any]:
+    """Automatic values follow one another. Held as they were, they let a run differ in one thing alone."""
+    cells = {
+        c: each.settings for c, each in run.row.cells.items() if c in choices.get("cells", run.row.cells)
+    }
+    used, groups = merged(cells), (Learning,) if trains_further else (Shape, Learning)
+    names = [each.name for group in groups for each in fields(group) if each.metadata["auto"]]
+    if choices.get("optimizer", used.get("optimizer")) != used.get("optimizer"):
+        names.remove("rate")  # it means something else to each optimiser
+    asked = run.request.choices if run.request else {}
+    experts = {name: asked[name] for name in asked if name in TRAINING_FIELDS and name not in ON_THE_PAGE}
+    return {name: used[name] for name in (*names, "batch", "window") if used.get(name) is not None} | experts
 
 
 def fields_of(request: RunRequest) -> dict[str, object]:

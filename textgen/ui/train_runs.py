@@ -6,6 +6,7 @@ from textgen.service.records import RunRow, RunView
 from textgen.ui import board, controls, markup, runs_table
 from textgen.ui.controls import button
 from textgen.ui.markup import Html, note, tag
+from textgen.ui.train_form import FILES
 from textgen.ui.wiring import Effect, Form, Tab, action, view
 
 IDLE = 2.0  # seconds between looks at what changes slowly
@@ -79,10 +80,12 @@ class RunsPart(Tab):
         shown = {f"name.{run}": name for run, name in names.items()}
         return Effect(automatic=shown, set=dict.fromkeys(shown), ask=["runs", "race"])
 
-    @action("run", "corpus")
+    @action("run", "corpus", "like", "start_from", *FILES)
     def delete(self, form: Form) -> Effect:
         self.studio.delete(form.owner, form["id"])
-        gone = {name: None for name in ("run", "corpus") if form[name] == form["id"]}
+        gone = {
+            name: None for name in form.values if name != "id" and form.text(name).split("/")[0] == form["id"]
+        }
         return Effect(set=gone, ask=["runs", "others", "corpora", "files", "corpus", "menu of start_from"])
 
     @action()

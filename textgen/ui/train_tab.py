@@ -10,12 +10,12 @@ from textgen import plots
 from textgen.data.named import NAMED
 from textgen.messages import TextgenError
 from textgen.service.corpora import PASTED
-from textgen.service.records import Preview, RunRow
+from textgen.service.records import Preview, RunRequest, RunRow
 from textgen.settings import RECIPES
 from textgen.ui import board, controls, markup, sets, train_form
 from textgen.ui.controls import button, field, only_if
 from textgen.ui.markup import Html, cell_name, join, note, tag
-from textgen.ui.terms import LABELS, explained, setting_label
+from textgen.ui.terms import explained, setting_label
 from textgen.ui.train_form import FILES, READS, setting_fields
 from textgen.ui.train_runs import IDLE, RunsPart, axis_of
 from textgen.ui.wiring import Effect, Form, action, slot, view
@@ -34,9 +34,10 @@ class TrainTab(RunsPart):
             "setting.lines",
             "setting.running_text",
             "start_from",
+            "like",
             *FILES,
         ),
-        "recipe": ("cells", "setting.seconds"),
+        "recipe": ("cells", "setting.seconds", "like"),
     }
 
     def title(self) -> str:
@@ -52,7 +53,7 @@ class TrainTab(RunsPart):
             "mode": "race",
             "axis": "tokens",
         }
-        return start | dict.fromkeys([*FILES, "start_from"], "") | {"shipped": False}
+        return start | dict.fromkeys([*FILES, "start_from", "like"], "") | {"shipped": False}
 
     def layout(self) -> Html:
         t = self.t
@@ -76,12 +77,11 @@ class TrainTab(RunsPart):
             setting_label("recipe", t), controls.menu("recipe", zip(RECIPES, RECIPES, strict=True))
         )
         further = sets.model_menu(self, "start_from", t("Train existing models further"), True, "—")
+        like = sets.model_menu(self, "like", explained("like", t("Grey values as in"), t), blank="—")
         settings = join(
             [
-                tag("div.grid.taught", recipe, *setting_fields(train_form.TAUGHT, t)),
-                note(
-                    t("Grey values are chosen for this corpus, recipe and time. Type over one to change it.")
-                ),
+                tag("div.grid.taught", recipe, *setting_fields(train_form.TAUGHT, t), like),
+                note(t("Grey values are chosen for you. Type over one to change it.")),
                 controls.fold(
                     t("More settings"), tag("div.grid", further, *setting_fields(train_form.FURTHER, t))
                 ),
@@ -104,7 +104,7 @@ class TrainTab(RunsPart):
                     "mode",
                     ["corpus"],
                     slot("corpus"),
-                    controls.fold(t("How the text is read"), reading, slot("files")),
+                    controls.fold(t("How the text is read"), reading, slot("files", style="menu")),
                 ),
                 only_if("mode", ["runs"], slot("runs", style="main")),
             ]
@@ -120,18 +120,22 @@ class TrainTab(RunsPart):
         effect = Effect(html=field(explained("corpus", t("Corpus"), t), controls.menu("corpus", options)))
         return effect if form.text("corpus") in dict(options) else effect | {"set": {"corpus": None}}
 
-    @view("corpus", live=True)
+    @view("corpus", *FILES, live=True)
     def files(self, form: Form) -> Html:
         t, options = self.t, [("", "—"), *((each.id, each.name) for each in self.studio.uploads(form.owner))]
         return tag(
             "div.grid", *(field(t(label), controls.menu(name, options)) for name, label in FILES.items())
         )
 
+    def request(self, form: Form) -> RunRequest:
+        like = self.studio.view(form.owner, form["like"]) if form["like"] else None
+        return train_form.request_of(form, self.studio.cell_names, like)
+
     @view(*READS)
     async def outlook(self, form: Form) -> AsyncIterator[Effect]:
         """Read the corpus ahead of Start, and show every value that the run would use."""
         t, names = self.t, self.studio.cell_names
-        request, found = train_form.request_of(form, names), Preview()
+        request, found = await asyncio.to_thread(self.request, form), Preview()
         if request.corpus != PASTED or request.text:
             reading = asyncio.ensure_future(asyncio.to_thread(self.studio.preview, form.owner, request))
             if not (await asyncio.wait([reading], timeout=0.3))[0]:
@@ -145,7 +149,7 @@ class TrainTab(RunsPart):
 
     @view(*READS)
     def corpus(self, form: Form) -> Html:
-        t, request = self.t, train_form.request_of(form, self.studio.cell_names)
+        t, request = self.t, self.request(form)
         parts = [train_form.corpus_view(self.studio.preview(form.owner, request), t)]
         for upload in self.studio.uploads(form.owner):
             if upload.id == request.corpus and upload.needed_by:
@@ -172,7 +176,7 @@ class TrainTab(RunsPart):
 
     @action(*READS)
     def start(self, form: Form) -> Effect:
-        request = train_form.request_of(form, self.studio.cell_names)
+        request = self.request(form)
         title, taken = (
             self.studio.corpora.title(form.owner, request),
             {r.name for r in self.studio.rows(form.owner)},
@@ -254,16 +258,11 @@ class TrainTab(RunsPart):
 
     @action()
     def again(self, form: Form) -> Effect:
-        t, request = self.t, self.studio.view(form.owner, form["id"]).request
-        if request is None:
+        run = self.studio.view(form.owner, form["id"])
+        if run.request is None:
             raise TextgenError("There is no such run or file of yours. It may have expired; choose another.")
-        effect = Effect(set=train_form.fields_of(request) | {"mode": "settings"})
-        known = (*train_form.ON_THE_PAGE, "recipe", "cells")
-        if lost := [t.label(LABELS.get(name, name)) for name in request.choices if name not in known]:
-            effect["message"] = t(
-                "These settings are not on the page, and are left out: {names}.", names=", ".join(lost)
-            )
-        return effect
+        like = run.row.id if run.cells else None
+        return Effect(set=train_form.fields_of(run.request) | {"like": like, "mode": "settings"})
 
     @action()
     async def use(self, form: Form) -> Effect:

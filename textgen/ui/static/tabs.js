@@ -191,7 +191,9 @@ textgen.Tab = class {
     for (const view of this.allViews()) {
       view.slot.classList.toggle("stale", view.drawn !== undefined && view.drawn !== this.key(view));
       const onOpenTab = textgen.current === this.name && !document.hidden;
-      const inSight = onOpenTab && !!view.slot.offsetParent && !view.slot.closest("details:not([open])");
+      const shown = !!view.slot.offsetParent && !view.slot.closest("details:not([open])");
+      // A menu that is out of sight still gives its choice a name, beside the main button.
+      const inSight = onOpenTab && (shown || (view.slot.matches(".tucked .menu") && this.key(view) !== "{}"));
       view.due ||= view.live && inSight && !view.inSight;
       view.inSight = inSight;
       // While keys are typed, one request is out at a time.
