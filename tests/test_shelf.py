@@ -172,7 +172,8 @@ def test_a_shipped_set_has_curves_and_downloads_too(studio, tmp_path):
     view = studio.view("a", "shakespeare")
     assert view.row in studio.rows("a", shipped=True) and view.cells["lstm"].history["valid"]["loss"]
     imported = studio.add_import("a", [file(tmp_path, "run.zip", fetch(studio, view.downloads[0]))])
-    assert studio.view("a", imported).cells == view.cells
+    again = studio.view("a", imported)
+    assert again.cells == view.cells and (again.row.name, again.row.corpus) == ("run.zip", "shakespeare")
 
 
 def test_bad_imports_are_refused_by_name_and_leave_nothing(studio, tmp_path, trained):

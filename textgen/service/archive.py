@@ -17,7 +17,7 @@ from typing import IO, Any
 from textgen.messages import Message, TextgenError
 from textgen.models.checkpoint import Model, load_model, loaded_size
 from textgen.service import limits
-from textgen.service.figures import store_figures
+from textgen.service.figures import provenance_of, store_figures
 from textgen.service.library import Library
 from textgen.service.sheets import as_csv
 from textgen.service.shelf import Item
@@ -80,9 +80,8 @@ def _pieces(file: IO[bytes]) -> Iterator[bytes]:
 
 def add_import(library: Library, owner: str, files: Sequence[tuple[str, Path]]) -> Item:
     """Store a run's downloads as one set. Each file is given with its original name."""
-    item = Item(
-        "import", owner, ", ".join(name for name, _ in files)[: limits.NAME_CHARACTERS], finished=True
-    )
+    names = ", ".join(name for name, _ in files)[: limits.NAME_CHARACTERS]
+    item = Item("import", owner, names, name=names, finished=True)
     with tempfile.TemporaryDirectory(prefix="textgen-") as scratch:
         unpacked = _unpacked(files, Path(scratch))
         checkpoints = [(n, p) for n, p in unpacked if not n.lower().endswith((".txt", ".csv", ".json"))]
@@ -97,7 +96,8 @@ def add_import(library: Library, owner: str, files: Sequence[tuple[str, Path]]) 
         try:
             for cell, path in chosen.items():
                 write_atomically(library.shelf.folder(item) / f"{cell}.safetensors", path.read_bytes())
-            store_figures(item, library.of(item))
+            store_figures(item, models := library.of(item))
+            item.title = str(provenance_of(models[0]).get("corpus") or names)[: limits.NAME_CHARACTERS]
             library.shelf.add(item)
         except TextgenError:
             library.shelf.remove(item)

@@ -79,7 +79,7 @@ class Corpora:
         """
         name, files = request.corpus, {k: self.paths(owner, v)[0] for k, v in request.files().items()}
         uploads = [] if name == PASTED or name in NAMED else self.paths(owner, name)
-        limits.check(Message("The text's length"), len(request.text), limits.TEXT_CHARACTERS)
+        limits.check(Message("The text's length in characters"), len(request.text), limits.TEXT_CHARACTERS)
         places: Sequence[Place] = uploads or [Text(request.text) if name == PASTED else name]
         large = plain_size([*uploads, *files.values()]) > SMALL
         line = None if progress else "large uploads" if large else name if name in NAMED else None

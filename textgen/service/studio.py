@@ -120,7 +120,7 @@ class Studio(Workshop):
         self, owner: str, columns: Sequence[tuple[object, Sampling]], prompt: str
     ) -> AsyncIterator[list[Written]]:
         """Yields the texts as they grow. Each column names a set or a model, with its settings."""
-        limits.check(Message("The prompt's length"), len(prompt), limits.PROMPT_CHARACTERS)
+        limits.check(Message("The prompt's length in characters"), len(prompt), limits.PROMPT_CHARACTERS)
         limits.check(Message("The number of models"), len(columns), limits.MODELS_AT_ONCE)
         chosen = []
         for name, settings in columns:
@@ -140,7 +140,7 @@ class Studio(Workshop):
         column: str = "", encoding: str = "", each: bool = False, keep: bool = True,
     ) -> AsyncIterator[Waiting | Scored | ScoredLines]:  # fmt: skip
         """Score a text or a file, whole or else `each` line by itself. `keep` puts it in `results`."""
-        limits.check(Message("The text's length"), len(text), limits.TEXT_CHARACTERS)
+        limits.check(Message("The text's length in characters"), len(text), limits.TEXT_CHARACTERS)
         models = await self.models(owner, name)
         source, path = file or ("", None)
         reading = (text, path, column, encoding, 4 * limits.SCORED_CHARACTERS)
@@ -199,7 +199,9 @@ class Studio(Workshop):
         limits.check(Message("The number of prompts"), len(prompts), limits.BEAM_PROMPTS)
         limits.check(Message("Prompts × width × length"), size, limits.BEAM_WORK)
         limits.check(
-            Message("The prompt's length"), max(map(len, prompts), default=0), limits.PROMPT_CHARACTERS
+            Message("The prompt's length in characters"),
+            max(map(len, prompts), default=0),
+            limits.PROMPT_CHARACTERS,
         )
 
         def work(tick: Tick) -> list[tuple[Model, list[list[beam.Beam]]]]:
@@ -228,7 +230,9 @@ def _size_of(result: Scored | ScoredLines) -> int:
 def _check_scored(characters: int, models: Sequence[Model]) -> None:
     """The limit is for a set of three. More models may score less."""
     limits.check(
-        Message("The text's length"), characters, 3 * limits.SCORED_CHARACTERS // max(3, len(models))
+        Message("The text's length in characters"),
+        characters,
+        3 * limits.SCORED_CHARACTERS // max(3, len(models)),
     )
 
 

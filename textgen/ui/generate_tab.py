@@ -128,7 +128,7 @@ class GenerateTab(Tab):
         """An acrostic starts the first line itself, so it takes no example."""
         examples = [] if form.text("acrostic").strip() else sets.written(form.text("models"), "prompts")
         prompt = sets.own_or_example(form, "prompt", examples)
-        limits.check(Message("The prompt's length"), len(prompt), limits.PROMPT_CHARACTERS)
+        limits.check(Message("The prompt's length in characters"), len(prompt), limits.PROMPT_CHARACTERS)
         return prompt
 
     @view(*_ASKED, *_DRAWN, "draw", "copies")
