@@ -439,6 +439,11 @@ def test_a_long_text_is_cut_and_says_so(show):
     assert all(each in show("remarks", small, text=text).html for each in ("First 200 tokens", "50 unknown"))
 
 
+def test_what_cleaning_takes_out_is_remarked_on(show):
+    assert "Cleaned" in show("remarks", "ag-news", text="Oil <b>fell</b>").html
+    assert "Cleaned" not in show("remarks", "ag-news", text="Oil - fell").html
+
+
 def test_a_unit_that_the_cell_lacks_is_named_and_can_be_typed_over(show):
     for typed in ("10", "-1", "²", "x"):
         view = show("sums", [random_model()], unit=typed)

@@ -86,6 +86,14 @@ def test_step_draws_the_numbers_of_torch_nn_and_steps_with_no_request(visit):
 def test_marked_spans_find_a_unit_which_can_then_be_silenced(visit):
     page = inside(visit(), models="tang-poems", mode="units")
     expect(page.locator(".verdict")).to_contain_text("A couplet's second half r = 0.9")
+    shown = box(page, "unit").get_attribute("placeholder")
+    choose(page, "part", "Intervene")
+    expect(view(page, "change")).to_contain_text(f"Silence unit {shown}")
+    enter(page, "unit", 9999)
+    expect(view(page, "change").locator(".problem")).to_contain_text("from 0 to 447")
+    enter(page, "unit", "")
+    choose(page, "part", "Find")
+    settled(page)
     for line in range(4):  # the first half of each couplet
         page.hover(f'.running [data-place="{13 * line}"]')
         page.mouse.down()

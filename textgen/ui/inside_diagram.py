@@ -49,7 +49,12 @@ class Diagram:
         label = tag("span.name", shown or letter(symbol), " ", name or self.scene.name_of(symbol, self.t))
         box = x, y - STRIP_HEIGHT // 2, STRIP_WIDTH, STRIP_HEIGHT
         canvas = tag("canvas", data_symbol=symbol, data_gate=self.scene.wires.is_gate(symbol))
-        self.overlay("div.strip", box, label, canvas, tag("span.ring"), data_part=parts)
+        loop = (
+            tag("span.loop", "↻ ", self.t("last step's new"), " ", letter(symbol[:-1]))
+            if "-" in symbol
+            else ""
+        )
+        self.overlay("div.strip", box, label, canvas, tag("span.ring"), loop, data_part=parts)
         self.symbols.append(symbol)
 
     def input(self, parts: str) -> None:
@@ -79,7 +84,7 @@ class Diagram:
         above = self.scene.layer + 1 < self.scene.model.network.shape.layers
         self.wire("p", f"{x} {y + 23 * step}V{y + (110 if step > 0 else -98)}")
         self.node("p", "softmax", x, y + 62 * step)
-        title = self.t("From the top layer") if above else self.t("Next token")
+        title = self.t("From the top layer") if above else self.t("Next token (✓ true)")
         top = ROWS[0] + 46 if step < 0 else y + 88
         box = RIGHT - 22, top, WIDTH - RIGHT + 22, 240
         self.overlay("div.guesses", box, tag("small", title), tag("div"), data_part="p")

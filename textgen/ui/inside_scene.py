@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from textgen.data.tokenizer import remove_markup, visible
 from textgen.data.vocabulary import UNK
 from textgen.inference.inside import Passage
 from textgen.inference.wires import Wires
@@ -115,3 +116,25 @@ def unit_field(scene: Scene, unit: int, t: Words) -> Html:
             [box, problem(t("Unit must be from 0 to {last}. This is unit {unit}.", last=last, unit=unit))]
         )
     return box
+
+
+def remarks_on(scene: Scene, t: Words) -> list[Html]:
+    """How what the model reads differs from what the box shows."""
+    read, remarks = scene.passage, []
+    if (lines := scene.text.strip().count("\n") + 1) > 1 and not read.is_cut:
+        remarks.append(tag("small", t("{count} lines", count=lines)))
+    if read.is_cut:
+        why = t("The text is longer, but this tab reads only so many of its tokens.")
+        remarks.append(term(t("First {count} tokens", count=len(read.ids)), why))
+    if unknown := [visible(read.tokens[i])[:LONGEST_LABEL] for i in np.flatnonzero(read.ids == UNK)]:
+        listed = " ".join(list(dict.fromkeys(unknown))[:12])
+        why = t("The model reads each of these as <unk>: {tokens}", tokens=listed)
+        remarks.append(term(t("{count} unknown", count=len(unknown)), why))
+    if scene.model.tokenizer.clean and _letters(remove_markup(scene.text)) != _letters(scene.text):
+        why = t("This model's texts are cleaned: tags and web addresses go, and entities become characters.")
+        remarks.append(term(t("Cleaned"), why))
+    return remarks
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text))

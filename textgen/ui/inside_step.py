@@ -69,12 +69,19 @@ def stepper(scene: Scene, place: int, t: Words) -> Html:
         tag("button.button.small", sign, type="button", data_move=move, aria_label=label, title=label)
         for sign, move, label in moves
     )
+    start = t("Every text begins with this marker, which is read from a state of zeros.")
     tokens = (
-        tag("i.outlined" if i == UNK else "i", token(label), data_place=at)
+        tag("i.outlined" if i == UNK else "i", token(label), data_place=at, data_help=not at and start)
         for at, (label, i) in enumerate(zip(labels, ids, strict=True))
     )
     row = tag("div.transport", *buttons, tag("div.tape", *tokens))
-    bars = tag("div.guesses", tag("small", t("Next token")), tag("div"))  # for a phone
+    # For a phone, on which the diagram's own bars are out of sight.
+    bars = tag(
+        "div.guesses",
+        tag("small", t("Next token (✓ true)")),
+        tag("div"),
+        note(t("Swipe the diagram sideways to see it all.")),
+    )
     data = {"vectors": vectors, "guesses": guesses, "place": place, "unit": t("Unit")}
     return element("inside-step", scene.model.cell, data, row, bars, tag("div.stage", picture))
 
@@ -101,12 +108,18 @@ def equations(scene: Scene, t: Words) -> Html:
         blocks.append(
             tag("div.equation", tag("div", *columns), note(sentence), data_lights=terms[0], tabindex=0)
         )
-    softmax = tag(
-        "div", tag("span", tag("span", letter("p"), " = softmax(", letter("Vh"), " + ", letter("b"), ")"))
-    )
-    about = note(t("Each token's chance. ✓ is the one that came."))
-    blocks.append(tag("div.equation", softmax, about, data_lights="p", tabindex=0))
-    if not wires.textbook:
+    softmax = tag("span", letter("p"), " = softmax(", letter("Vh"), " + ", letter("b"), ")")
+    about = tag("span.note", t("Each token's chance."))
+    blocks.append(tag("div.equation.short", softmax, about, data_lights="p", tabindex=0))
+    if wires.textbook == "rnn":
+        blocks.append(note(t("tanh squashes a number into −1 to 1. W, U, V and b are the trained weights.")))
+    elif wires.textbook:
+        said = t(
+            "σ(a) = 1/(1+e⁻ᵃ) squashes into 0 to 1, and tanh into −1 to 1. "
+            "W, U, V, b are the trained weights."
+        )
+        blocks.append(note(said))
+    else:
         blocks.insert(0, note(t("This cell has equations of its own. These are the unit's values.")))
     key = (
         legend(["≤−1", "≥1"]),

@@ -2,21 +2,21 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable
 from contextlib import aclosing
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from textgen.data.tokenizer import visible
-from textgen.data.vocabulary import UNK
-from textgen.inference import inside, units
+from textgen.inference import inside
 from textgen.inference.inside import Passage
 from textgen.inference.interventions import Change, Outcome, outcome
 from textgen.inference.step import Array
 from textgen.inference.texts import span_for
+from textgen.inference.units import WORK, Finding, find_marked, find_units
 from textgen.inference.wires import wires_of
-from textgen.messages import TextgenError
 from textgen.models.checkpoint import Model
 from textgen.service.records import Waiting
 from textgen.service.workers import Tick, is_quick, quick_tokens
@@ -24,8 +24,8 @@ from textgen.ui import controls, inside_changes, inside_step, inside_units, insi
 from textgen.ui.controls import button, only_if, switch, unless
 from textgen.ui.inside_cache import cache_of
 from textgen.ui.inside_examples import EXAMPLES, Example, example_for, own_example
-from textgen.ui.inside_scene import Scene
-from textgen.ui.markup import Html, cell_name, join, tag, term
+from textgen.ui.inside_scene import Scene, remarks_on
+from textgen.ui.markup import Html, cell_name, join, note, tag
 from textgen.ui.wiring import Effect, Form, Tab, slot, view
 
 T = TypeVar("T")
@@ -35,6 +35,7 @@ EXAMPLE_SPANS, SAMPLE_SPANS = 4, 8  # the lengths of what a model writes: see `s
 OPENS_WITHIN = 24  # tokens
 _TEXT = ("models", "cell", "text", "example_of")
 _READ = (*_TEXT, "layer")
+_FOUND = ("unit", "pattern", "marks")  # which unit is in view
 
 
 class InsideTab(Tab):
@@ -146,22 +147,14 @@ class InsideTab(Tab):
     async def remarks(self, form: Form) -> Effect:
         """What every view has to say of the text. It also puts the example in the box."""
         t, kind = self.t, form.text("part") if form["mode"] == "units" else "step"
-        if not _has_text(form):
-            text = (await self.example(form, (await self.chosen(form))[0], kind)).text
-            effect = Effect(html=tag("div.row"), automatic={"text": text})
-            if form["text"] is not None:
-                effect["set"] = {"text": None}
-            return effect
-        passage, parts = (await self.read(form, kind))[0].passage, []
-        if passage.is_cut:
-            why = t("The text is longer, but this tab reads only so many of its tokens.")
-            parts.append(term(t("First {count} tokens", count=len(passage.ids)), why))
-        if unknown := [visible(passage.tokens[i])[:30] for i in np.flatnonzero(passage.ids == UNK)]:
-            listed = " ".join(list(dict.fromkeys(unknown))[:12])
-            why = t("The model reads each of these as <unk>: {tokens}", tokens=listed)
-            parts.append(term(t("{count} unknown", count=len(unknown)), why))
-        back = button(t("Example"), "link", set={"text": None})
-        return Effect(html=tag("div.row", *parts, back), automatic={"text": ""})
+        scene, _ = await self.read(form, kind)
+        parts, is_typed = remarks_on(scene, t), _has_text(form)
+        if is_typed:
+            parts.append(button(t("Example"), "link", set={"text": None}))
+        effect = Effect(html=tag("div.row", *parts), automatic={"text": "" if is_typed else scene.text})
+        if form["text"] is not None and not is_typed:
+            effect["set"] = {"text": None}
+        return effect
 
     @view(*_READ)
     async def step(self, form: Form) -> Html:
@@ -173,38 +166,53 @@ class InsideTab(Tab):
     async def sums(self, form: Form) -> Html:
         return inside_step.equations((await self.read(form, "step"))[0], self.t)
 
-    @view(*_READ, "unit", "symbol", "pattern", "marks")
-    async def units(self, form: Form) -> AsyncIterator[Effect]:
-        t, (scene, _) = self.t, await self.read(form, "find")
-        model, quick = scene.model, is_quick([scene.model], tokens=units.WORK)
+    async def search(self, form: Form, scene: Scene) -> AsyncGenerator[Waiting | list[Finding], None]:
+        """This layer's findings, with the one to show first."""
 
-        def work(tick: Tick) -> list[units.Finding]:
-            return units.find_units(model, tick=tick)
+        def work(tick: Tick) -> list[Finding]:
+            return find_units(scene.model, tick=tick)
 
-        search = cache_of(self.studio).perform(form.owner, model, "units", work, quick)
-        async with aclosing(search) as steps:
+        quick = is_quick([scene.model], tokens=WORK)
+        async with aclosing(
+            cache_of(self.studio).perform(form.owner, scene.model, "units", work, quick)
+        ) as steps:
             async for step in steps:
                 if isinstance(step, Waiting):
-                    yield controls.waiting(step, t("Searching the units…"), t)
+                    yield step
                 else:
-                    found = step
-        marks = set(form.texts("marks"))
-        marked = np.array([str(place) in marks for place in range(len(scene.passage.ids))])
-        pattern = form.text("pattern") or EXAMPLES.get(form.text("models"), {}).get("pattern", "")
+                    found = [each for each in step if each.layer == scene.layer]
+        if own := await asyncio.to_thread(find_marked, scene.wires, _marked(form, scene), scene.layer):
+            found.append(own)
+        yield sorted(found, key=lambda each: (each.pattern != _pattern(form), -abs(each.r or 0)))
 
-        def drawn() -> Html:
-            own = units.find_marked(scene.wires, marked, scene.layer)
-            return inside_units.units(
-                scene, [*found, *filter(None, [own])], pattern, form.text("symbol"), marked, t
-            )
+    @view(*_READ, *_FOUND, "symbol")
+    async def units(self, form: Form) -> AsyncIterator[Effect]:
+        t, (scene, _) = self.t, await self.read(form, "find")
+        async with aclosing(self.search(form, scene)) as steps:
+            async for found in steps:
+                if isinstance(found, Waiting):
+                    yield controls.waiting(found, t("Searching the units…"), t)
+                    continue
+                asked = _pattern(form), form.text("symbol"), _marked(form, scene)
+                draw = partial(inside_units.units, scene, found, *asked, t)
+                yield Effect(html=await self.studio.work(form.owner, draw, quick=True))
 
-        yield Effect(html=await self.studio.work(form.owner, drawn, quick=True))
+    @view(*_READ, *_FOUND, "change", "scope", "boxed", "draw")
+    async def change(self, form: Form) -> AsyncIterator[Effect]:
+        scene, _ = await self.read(form, "find")
+        if scene.unit is not None:
+            yield Effect(html=await self.changed(form, scene.unit))
+            return
+        async with aclosing(self.search(form, scene)) as steps:  # for the unit that Find shows
+            async for found in steps:
+                if isinstance(found, Waiting):
+                    yield controls.waiting(found, self.t("Searching the units…"), self.t)
+                else:
+                    yield Effect(html=await self.changed(form, found[0].unit))
 
-    @view(*_READ, "unit", "change", "scope", "boxed", "draw")
-    async def change(self, form: Form) -> Html:
+    async def changed(self, form: Form, unit: int) -> Html:
         scene, opening = await self.read(form, "change")
         model, ids, place = scene.model, scene.passage.ids, _boxed(form, scene.passage, opening)
-        unit = scene.wires.liveliest() if scene.unit is None else scene.unit
         changes = inside_changes.changes_for(scene, unit, form["scope"] == "one", place)
         name = form.text("change") if form.text("change") in changes else next(iter(changes))
         asked = place + 1, min(SAMPLE_SPANS * span_for(model), _most([model])), form.integer("draw") % 10**9
@@ -221,7 +229,7 @@ class InsideTab(Tab):
     async def memory(self, form: Form) -> Html:
         (models, _), (scene, opening) = await self.chosen(form), await self.read(form, "memory")
         if len(scene.passage.ids) < 2:
-            raise TextgenError("The memory view needs a text of two tokens or more.")
+            return note(self.t("The memory view needs a text of two tokens or more."))
         place = max(1, _boxed(form, scene.passage, opening))
 
         async def gradients(model: Model) -> tuple[Model, Array]:
@@ -242,6 +250,15 @@ class InsideTab(Tab):
 def _has_text(form: Form) -> bool:
     """A blank gives way to an example. So does another set's example, which a button has carried here."""
     return bool(form.text("text").strip()) and form["example_of"] in (None, form["models"])
+
+
+def _pattern(form: Form) -> str:
+    return form.text("pattern") or EXAMPLES.get(form.text("models"), {}).get("pattern", "")
+
+
+def _marked(form: Form, scene: Scene) -> NDArray[np.bool_]:
+    marks = set(form.texts("marks"))
+    return np.array([str(place) in marks for place in range(len(scene.passage.ids))])
 
 
 def _layer(form: Form, model: Model) -> int:

@@ -31,11 +31,10 @@ CLOSE = 0.5  # a correlation below this is called weak
 def units(
     scene: Scene, found: Sequence[Finding], wanted: str, symbol: str, marked: NDArray[np.bool_], t: Words
 ) -> Html:
-    """`wanted` names the pattern whose unit is shown, unless the user has chosen another unit."""
-    wires, by_pattern = scene.wires, {each.pattern: each for each in found if each.layer == scene.layer}
-    ranked = sorted(by_pattern.values(), key=lambda each: (each.pattern != wanted, -abs(each.r or 0)))
-    unit = ranked[0].unit if scene.unit is None else scene.unit
-    finding = next((each for each in ranked if each.unit == unit), None)
+    """The first finding is shown, unless the user has chosen another unit. `wanted` is their pattern."""
+    wires, by_pattern = scene.wires, {each.pattern: each for each in found}
+    unit = found[0].unit if scene.unit is None else scene.unit
+    finding = next((each for each in found if each.unit == unit), None)
     symbols = [*wires.states, *wires.inner]
     symbol = symbol if symbol in symbols else finding.symbol if finding else "h"
     values, is_gate = wires.vectors[symbol][1:], wires.is_gate(symbol)
@@ -138,7 +137,9 @@ def _figure(finding: Finding, t: Words) -> str:
     if finding.half_life is not None:
         count = f"{finding.half_life}{'+' * (finding.half_life == HORIZON)}"
         return f"{unit} · " + t("half-life {count} tokens", count=count)
-    return unit if finding.r is None else f"{unit} · r = {signed(finding.r)}"
+    if finding.r is None:
+        return unit
+    return f"{unit} · r = {signed(finding.r)}" + f" · {t('weak')}" * (abs(finding.r) < CLOSE)
 
 
 def _verdict(scene: Scene, finding: Finding, t: Words) -> str:

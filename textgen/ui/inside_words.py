@@ -70,11 +70,14 @@ def words(model: Model, typed: str, exact: bool, examples: Sequence[str], t: Wor
         note(term(t("Nearest in the embedding"), cosine)),
         listed,
     )
+    centre = tag("centre-map", id=f"centre-{model.cell}-{len(tokens)}-{chosen}", hidden=True)
     about = t(
         "The commonest tokens, placed by their embeddings alone. "
         "Near means alike; long distances mean little."
     )
-    return tag("div.sided", side, tag("div.stack", map_picture(model, chosen, near, click), note(about)))
+    return tag(
+        "div.sided", side, tag("div.stack", map_picture(model, chosen, near, click), note(about), centre)
+    )
 
 
 def _telling_token(model: Model) -> int:

@@ -143,6 +143,8 @@
       for (const list of this.querySelectorAll(".guesses div")) list.replaceChildren(...bars.map((bar) => bar.cloneNode(true)));
       for (const number of sums?.data ? sums.querySelectorAll("[data-number]") : []) {
         number.textContent = sums.data.numbers[number.dataset.number][place] ?? "";
+        const sign = number.parentElement.previousElementSibling?.lastChild; // a minus needs no plus before it
+        if (sign?.textContent === "+") sign.style.visibility = number.textContent.startsWith("−") ? "hidden" : "";
       }
     }
   });
@@ -188,6 +190,14 @@
     event.preventDefault();
     event.stopPropagation();
   }, true);
+
+  // On a narrow screen the map of tokens scrolls. This element, after it, brings the chosen token into sight.
+  customElements.define("centre-map", class extends HTMLElement {
+    connectedCallback() {
+      const map = this.parentElement.querySelector(".token-map");
+      queueMicrotask(() => (map.scrollLeft = map.querySelector(".chosen")?.getAttribute("x") - map.clientWidth / 2));
+    }
+  });
 
   // Once a text is read, the arrow keys should move through it, not through the box.
   addEventListener("click", ({ target }) => target.id === "look" && document.activeElement.blur());
