@@ -99,7 +99,7 @@ def test_marked_spans_find_a_unit_which_can_then_be_silenced(visit):
         page.mouse.down()
         page.hover(f'.running [data-place="{13 * line + 4}"]')
         page.mouse.up()
-        expect(settled(page).locator(".verdict")).to_contain_text(
+        expect(settled(page).locator(".verdict:visible")).to_contain_text(
             "Found on your earlier" if line else "by chance"
         )
     assert page.locator("[data-marked]").count() == 20
