@@ -213,7 +213,7 @@ def test_models_that_cannot_answer_a_question_say_why(number, models, message):
 
 
 def test_there_is_a_gap_at_which_only_the_gated_cells_recall():
-    rnn, lstm, gru = (stored(q06_memory.TRAINING)[f"{cell} recall"] for cell in ("rnn", "lstm", "gru"))
+    rnn, lstm, gru = (stored(q06_memory.RIDDLES)[f"{cell} recall"] for cell in ("rnn", "lstm", "gru"))
     assert rnn.low[0] > 0.95
     assert any(a < 0.5 and min(b, c) > 0.95 for a, b, c in zip(rnn.high, lstm.low, gru.low, strict=True))
 
@@ -331,6 +331,9 @@ def test_each_training_question_has_an_experiment_that_a_visitor_may_run(number,
         assert "--seed 7" in run.command and run.command in html
         for each in run.cells.values():
             assert textgen.messages.number(each.result["valid_perplexity"]) in html
+    stopped = [replace(run, row=replace(run.row, phase="stopped")) for run in runs]
+    unfinished = lab_runs.evidence(stopped, homework, times, Words("en"))
+    assert "do not compare" in unfinished and '"best"' not in unfinished
     if number == 10:
         before, after = (run.cells["rnn"].result["valid_perplexity"] for run in runs)
         assert f"{after / before - 1:+.1%}" in html and "the last position / every position" in html

@@ -101,6 +101,7 @@ def test_an_experiment_is_the_students_own_runs_and_can_be_stopped(visit, server
     press(turn_to(page, 8, "own").locator(".going"), "Stop")
     expect(own.locator(".going")).to_have_count(0)
     expect(own).to_contain_text("Q8: GRU 150: Stopped")
+    expect(own).not_to_contain_text("The lowest")
     tab(page, "Train")
     choose(page, "mode", "Runs")
     expect(page.locator('#train [name^="name."]')).to_have_count(3)
@@ -122,7 +123,8 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
     for hidden in (2, 32):
         train(page, STORY, hidden=hidden, embedding=8, steps=40, seed=5)
         expect(page.locator("#train .status")).to_contain_text("Finished")
-    press(page.locator("#train .status"), "Add to report")
+        press(page.locator("#train .status"), "Add to report")
+        page.wait_for_function(f"textgen.report.entries().at(-1).html.includes('--hidden {hidden} ')")
 
     tab(page, "Lab")
     own = turn_to(page, 10, "own")
@@ -172,17 +174,20 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
     assert report.locator("script, img, link, text-plot, .problem").count() == 0
     for section, question in zip(report.locator(".question").all(), QUESTIONS.values(), strict=True):
         titles = [str(part.title) for part in question.parts.values()]
-        assert section.locator("h3").all_text_contents() == titles + ["The student's runs"] * bool(
-            question.homework
+        assert section.locator("h3").all_text_contents() == titles + ["The student's runs"] * (
+            question.number in (6, 10)
         )
         assert section.locator(".picture").count() >= len(titles)
         assert section.locator(".badge.own").count() == (question.number in (6, 7, 10))
-    for part in (won, "--hidden 32", "Seed: 5", "Recorded", "--orthogonal"):
-        expect(report.locator(".question").last).to_contain_text(part)
+    expect(report.locator(".question").last).to_contain_text(won)
+    for part in ("--hidden 32", "Seed: 5", "Recorded on", "--orthogonal"):
+        expect(report.locator("#methods")).to_contain_text(part)
+    assert report.locator("nav tbody tr").nth(6).locator("td").all_text_contents()[1:] == ["✓", "✓", "–"]
     added = report.locator("#added .entry")
     assert [title.split(" · ")[0] for title in added.locator("h3").all_text_contents()] == [
         "Generated text",
         "Score",
+        "Run",
         "Run",
     ]
     expect(added.first).to_contain_text("Seed: 0")

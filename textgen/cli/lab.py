@@ -65,7 +65,11 @@ def _print(evidence: Evidence) -> None:
     _print_rows(evidence.header, evidence.rows)
     print(harmless(" ".join(map(str, evidence.caption))))
     for recording in evidence.recordings:
-        print("A short live run, with one seed:" if recording.live else "Recorded:", recording.source())
+        print(
+            "A short live run, with one seed:" if recording.live else "Recorded:",
+            recording.source(),
+            recording.hardware,
+        )
     for line in evidence.settings():
         print(f"  {harmless(line)}")
 

@@ -56,7 +56,7 @@ def riddles(gap: int, seed: int, _: int) -> Iterator[Batch]:
 
 def on_riddles(trial: Trial) -> Numbers:
     alphabet: Corpus = load_corpus(Text("ABCDEFGHabcdefgh~" * 100))
-    alphabet.name = "A…H, a…h, ~"
+    alphabet.name = ""  # it is no corpus: it only gives the symbols their ids
     numbers: Numbers = {f"{cell} recall": [] for cell in CELLS}
     for gap in GAPS:
         settings = {**TEXTBOOK, "hidden": 64, "window": gap + 2, "steps": 600}
@@ -83,7 +83,8 @@ def on_poems(trial: Trial) -> Numbers:
     return numbers
 
 
-TRAINING = Experiment("6", lambda trial: on_text(trial) | on_riddles(trial))
+TRAINING = Experiment("6-loss", on_text)
+RIDDLES = Experiment("6-recall", on_riddles)
 RHYME = Experiment("6-rhyme", on_poems)
 
 
@@ -127,7 +128,7 @@ def gradient(asked: Asked) -> Evidence:
 
 
 def recall(asked: Asked) -> Evidence:
-    recording = asked.recording(TRAINING)
+    recording = asked.recording(RIDDLES)
     right = {cell: recording[f"{cell} recall"] for cell in CELLS}
     series = [Series(cell.upper(), cell, GAPS, each, "points") for cell, each in right.items()]
     series.append(Series(Message("Guessing"), "plain", GAPS, [1 / SYMBOLS] * len(GAPS), "dash"))
@@ -142,7 +143,8 @@ def recall(asked: Asked) -> Evidence:
     )  # fmt: skip
     chart = Chart(Message("Gap in tokens"), Message("Share recalled"), series, log="x", shares=True)
     header: list[Label] = [Message("Gap"), *map(str.upper, CELLS)]
-    return Evidence(chart, header, rows, [caption], recordings=[recording])
+    task = Message("Each model sees one symbol, then a gap of others, and must name the first.")
+    return Evidence(chart, header, rows, [task, caption], recordings=[recording])
 
 
 def rhyme(asked: Asked) -> Evidence:
@@ -201,7 +203,7 @@ QUESTION = Question(
     6,
     Message("Why do the losses of an RNN and an LSTM differ?"),
     PARTS,
-    [TRAINING, RHYME],
+    [RIDDLES, TRAINING, RHYME],
     Homework(
         Message("An RNN and an LSTM of one width learn from the same batches, for 1,000 steps."),
         lambda: [

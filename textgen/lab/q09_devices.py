@@ -82,13 +82,14 @@ def show(cost: str, asked: Asked) -> Evidence:
             f"{measured[f'{cell} recurrent'].middle[i]:,.0f}k",
             f"{spent[cell][i]:,.0f}",
         ]
-        for cell in CELLS
+        for cell in ("rnn", "gru", "lstm")
         for i, width in enumerate(WIDTHS)
     ]
     points = Message("From left to right, each line has the widths 64, 128 and 256.")
     caption = Message(
-        "Recurrent parameters go as 1 : 3 : 4 for RNN, GRU and LSTM. This cost goes as 1 : {a:.1f} : "
-        "{b:.1f} at width {narrow}, and as 1 : {c:.1f} : {d:.1f} at width {wide}.",
+        "{cost}, for RNN : GRU : LSTM, goes as 1 : {a:.1f} : {b:.1f} at width {narrow}, and as "
+        "1 : {c:.1f} : {d:.1f} at width {wide}. Their recurrent parameters go as 1 : 3 : 4.",
+        cost=COSTS[cost][0],
         narrow=WIDTHS[0], a=spent["gru"][0] / spent["rnn"][0], b=spent["lstm"][0] / spent["rnn"][0],
         wide=WIDTHS[-1], c=spent["gru"][-1] / spent["rnn"][-1], d=spent["lstm"][-1] / spent["rnn"][-1],
     )  # fmt: skip

@@ -114,18 +114,15 @@ class Recording:
         return Spread(np.median(values, 0).tolist(), values.min(0).tolist(), values.max(0).tolist())
 
     def source(self) -> Message:
-        """Where the numbers come from."""
-        corpus = "; ".join(dict.fromkeys(race["corpus"] for race in self.races))
-        facts = {"corpus": corpus, "hardware": self.hardware, "date": self.date}
+        """When the numbers were made, and from what."""
+        corpora = dict.fromkeys(race["corpus"] for race in self.races if race["corpus"])
+        made = ", ".join([self.date, *corpora])
         if len(self.seeds) == 1:
-            return Message("{date}; {corpus}; {hardware}.", **facts)
-        return Message(
-            "{date}; {corpus}; {hardware}. Median and range of seeds 0 to {last}.",
-            last=len(self.seeds) - 1, **facts,
-        )  # fmt: skip
+            return Message("{made}.", made=made)
+        return Message("{made}. Median and range of seeds 0 to {last}.", made=made, last=len(self.seeds) - 1)
 
     def settings(self) -> list[str]:
-        return [f"{race['corpus']}: {as_flags(race['settings'])}" for race in self.races]
+        return [f"{race['corpus']}: {as_flags(race['settings'])}".removeprefix(": ") for race in self.races]
 
 
 def record(

@@ -140,16 +140,27 @@ def _table(lines: Sequence[Line], rows: Sequence[RunRow], homework: Homework, ti
     return pictures.table(header, body)
 
 
+def _finished(rows: Sequence[RunRow]) -> bool:
+    return all(row.phase == "finished" for row in rows)
+
+
 def _best(lines: Sequence[Line]) -> Line | None:
-    """There is none among runs that are still going, or that were tested on different texts."""
+    """There is none among runs that have not finished, or that were tested on different texts."""
     scored = [line for line in lines if line.figure is not None]
     rows = [line.run.row for line in scored]
-    if len(scored) < 2 or len({row.corpus for row in rows}) > 1 or any(row.active for row in rows):
+    if len(scored) < 2 or len({row.corpus for row in rows}) > 1 or not _finished(rows):
         return None
     return min(scored, key=lambda line: line.figure or 0)
 
 
 def _caption(lines: Sequence[Line], rows: Sequence[RunRow], homework: Homework, t: Words) -> list[str]:
+    if not _finished(rows):
+        return [
+            t(
+                "Not every run finished, so these figures do not compare. "
+                "Resume it on the Train tab, or run it again."
+            )
+        ]
     said = []
     if runs_table.in_bits(rows):
         said.append(t("Their perplexities cannot be compared, so these are held-out bits per character."))

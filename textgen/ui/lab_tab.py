@@ -108,7 +108,7 @@ class LabTab(Tab):
     ) -> AsyncGenerator[Effect, None]:
         """The last reply has the markup. If `quoted`, that begins with the text that was used."""
         t, n, text = self.t, question.number, ""
-        name = form.text(f"models.{n}")
+        name, typed = form.text(f"models.{n}"), bool(form.text(f"text.{n}").strip())
         if part.reads and not (text := form.text(f"text.{n}")).strip():
             text = await self.lab.example(form.owner, part, name)
             yield Effect(automatic={f"text.{n}": text}, wait=t("Working…"))
@@ -118,7 +118,9 @@ class LabTab(Tab):
                     yield controls.waiting(step, t("Working…"), t)
                 else:
                     html = await asyncio.to_thread(self.markup, form.owner, step, part)
-                    yield Effect(html=join([tag("p.quoted", text) if quoted and text else "", html]))
+                    yield Effect(
+                        html=join([report.quotation(text, typed, t) if quoted and text else "", html])
+                    )
 
     def markup(self, owner: str, found: Evidence, part: Part) -> Html:
         t, live, trained = self.t, NOTHING, NOTHING
@@ -215,9 +217,8 @@ class LabTab(Tab):
             if question.homework:
                 runs, html = await self.own_evidence(question, form)
                 unfinished = [problem(t("These runs had not finished."))] * any(r.row.active for r in runs)
-                views.append(
-                    (t("The student's runs"), join([*unfinished, html or note(t("None are attached."))]))
-                )
+                if html:
+                    views.append((t("The student's runs"), join([*unfinished, html])))
             sections.append(report.section(question, views, t))
         yield Effect(html=report.document(sections, t))
 

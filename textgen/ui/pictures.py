@@ -30,12 +30,16 @@ def evidence(
     found: Evidence, method: Message, t: Words, live: Html = NOTHING, trained: Html = NOTHING
 ) -> Html:
     """`live` says which models it was worked out with, if any, and `trained` how they were made."""
-    sources = [source("recorded", t("Recorded"), t(each.source())) for each in found.recordings]
+    sources = [source("recorded", t("Recorded"), t(each.source())) for each in found.recordings[:1]]
+    machines = (
+        tag("p", t("Recorded on {date} with {machine}.", date=each.date, machine=each.hardware))
+        for each in found.recordings
+    )
     numbers = table([t.label(each) for each in found.header], ([*map(t.label, row)] for row in found.rows))
     settings = (tag("code.command", line) for line in found.settings())
     return laid_out(
         picture(found.picture, t), numbers, " ".join(map(t, found.caption)), [live, *sources],
-        join([tag("p", t(method)), *settings, trained]), t,
+        join([tag("p", t(method)), *machines, *settings, trained]), t,
     )  # fmt: skip
 
 
@@ -138,6 +142,7 @@ def _traces(series: Series, t: Words) -> list[plots.Figure]:
             "textposition": "top right",
             "textfont": {"color": colour},
         }
+        trace["line"]["width"] = 6 if series.colour == "lstm" and isinstance(y, Spread) else 2.5
         return [trace | look | {"error_y": whiskers}]
     bar = trace | {"type": "bar", "marker": {"color": colour}, "textposition": "outside", "textangle": 0}
     if series.style == "bars":

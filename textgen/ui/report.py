@@ -6,8 +6,9 @@ static/lab.js fills those in, so they never leave the browser.
 
 from collections.abc import Sequence
 
+from textgen.lab import QUESTIONS
 from textgen.lab.question import Question
-from textgen.ui import controls, pictures
+from textgen.ui import controls, markup, pictures
 from textgen.ui.markup import Html, as_json, join, note, tag
 from textgen.ui.words import STATIC, Words
 
@@ -50,12 +51,29 @@ def form(kept: Sequence[str], t: Words) -> Html:
     ])  # fmt: skip
 
 
+def quotation(text: str, typed: bool, t: Words) -> Html:
+    whose = tag("b.typed", t("The student's text:")) if typed else tag("b", t("The example text:"))
+    return tag("p.quoted", whose, " ", text.replace("\n", " ↵ "))
+
+
+def _summary(t: Words) -> Html:
+    """What a marker looks for first. The browser puts in the ticks, and the number of added results."""
+    header = [t("Question"), t("Answered"), t("Own models or runs"), t("Own text")]
+    rows = (
+        [tag("a", f"{n}. {t(question.title)}", href=f"#question-{n}"), "", "", ""]
+        for n, question in QUESTIONS.items()
+    )
+    added = tag("a", t("Results that the student added"), href="#added")
+    return tag("nav", markup.table(header, rows), tag("p", added, " ", tag("b", id="count")))
+
+
 def section(question: Question, views: Sequence[tuple[str, Html]], t: Words) -> Html:
     answer = tag("blockquote", tag("i", t("No answer.")), data_answer=question.number)
     return tag(
         "section.question",
         tag("div.whole", tag("h2", f"{question.number}. {t(question.title)}"), answer),
         *(tag("div.part", tag("h3", title), html) for title, html in views),
+        id=f"question-{question.number}",
     )
 
 
@@ -77,5 +95,6 @@ def document(sections: Sequence[Html], t: Words) -> Html:
     heading = tag(
         "header", tag("h1", title), tag("p.author", tag("b", id="student"), " ", tag("span", id="date")), *key
     )
+    methods = tag("section.method", tag("h2", t("Appendix: methods and settings")), id="methods")
     head = tag("head", _HEAD, tag("title", title), tag("style", _STYLE))
-    return tag("html", head, tag("body", heading, *sections, added), lang=t.language)
+    return tag("html", head, tag("body", heading, _summary(t), added, *sections, methods), lang=t.language)

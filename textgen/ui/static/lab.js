@@ -25,10 +25,22 @@
     file.title += ` · ${student}`;
     file.getElementById("student").textContent = student;
     file.getElementById("date").textContent = new Date().toLocaleDateString(textgen.language, { dateStyle: "long" });
-    for (const blank of file.querySelectorAll("[data-answer]")) {
-      const answer = lab.value(`answer.${blank.dataset.answer}`).trim();
-      if (answer) blank.textContent = answer;
-    }
+    const summary = file.querySelectorAll("nav tbody tr"), methods = file.getElementById("methods");
+    file.querySelectorAll(".question").forEach((question, i) => {
+      const answer = lab.value(`answer.${i + 1}`).trim();
+      if (answer) question.querySelector("blockquote").textContent = answer;
+      [answer, question.querySelector(".badge.own"), question.querySelector(".typed")].forEach((present, column) => {
+        summary[i].cells[column + 1].textContent = present ? "✓" : "–";
+      });
+      // Methods go to the appendix. Views of one experiment give its text, method and settings once.
+      const said = new Set();
+      methods.append(textgen.make("h3", {}, question.querySelector("h2").textContent));
+      for (const line of question.querySelectorAll(".quoted, .method .stack > *")) {
+        if (said.has(line.textContent)) line.remove();
+        else if (!line.matches(".quoted")) methods.append(line);
+        said.add(line.textContent);
+      }
+    });
     const added = file.getElementById("added"), entries = textgen.report.entries();
     for (const { kind, title, html, settings } of entries) {
       const entry = added.appendChild(textgen.make("div", { className: "entry" }));
@@ -36,15 +48,8 @@
       entry.insertAdjacentHTML("beforeend", html);
       entry.append(textgen.make("p", { className: "note" }, settings.map((pair) => pair.join(": ")).join(" · ")));
     }
+    file.getElementById("count").textContent = `(${entries.length})`;
     if (!entries.length) added.remove();
-    for (const method of file.querySelectorAll("details")) method.open = true;
-    for (const question of file.querySelectorAll(".question")) {
-      const said = new Set(); // views of one experiment give its text, method and settings once
-      for (const line of question.querySelectorAll(".quoted, .method .stack > :is(p, code)")) {
-        if (said.has(line.textContent)) line.remove();
-        said.add(line.textContent);
-      }
-    }
     for (const plot of file.querySelectorAll("text-plot")) {
       const width = plot.closest(".picture") ? 600 : 1000;
       const address = await textgen.picture(JSON.parse(plot.getAttribute("figure")), "svg", width, 380);
