@@ -64,13 +64,16 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
     columns = [" ".join(map(str, column)) for column in zip(header, *rows, strict=True)]
     longest_words = (max(map(len, _MARKUP_OR_BREAK.sub(" ", each).split(" "))) for each in columns)
     wide = sum(1 + max(4, length) for length in longest_words) > PHONE_CHARACTERS
-    wide |= any(len(str(cell)) > LONG_CELL for row in rows for cell in row)
+    long = any(len(str(cell)) > LONG_CELL for row in rows for cell in row)
     lines = (
         tag("tr", *(tag("td", cell, data_label=name) for name, cell in zip(header, row, strict=True)))
         for row in rows
     )
     head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
-    return tag("div.numbers", tag("table.plain" + ".wide" * wide, head, tag("tbody", *lines)))
+    return tag(
+        "div.numbers",
+        tag("table.plain" + ".wide" * (wide or long) + ".long" * long, head, tag("tbody", *lines)),
+    )
 
 
 def _unbroken(text: str) -> str:
