@@ -70,7 +70,7 @@ def start_race(page, seconds, text=None):
     driver.tab(page, "Train")
     if text:
         driver.upload(page, "Upload", driver.file("corpus.txt", text.encode()))
-        expect(driver.view(page, "outlook")).to_contain_text("Read as", timeout=40_000)
+        expect(driver.view(page, "outlook")).to_contain_text("It begins", timeout=40_000)
     driver.enter(page, "setting.seconds", seconds)
     page.wait_for_timeout(1000)
     return timed(lambda: (page.click("#start"), page.wait_for_selector("#stop"), driver.points(page, 3)))

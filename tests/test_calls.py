@@ -63,13 +63,13 @@ def page(tmp_path):
 def test_only_marked_methods_answer_and_only_a_known_browser(page, tmp_path):
     assert asyncio.run(page.start("echo")) == {"html": '<p class="note">&lt;b&gt;</p>'}
     assert asyncio.run(page.start("defaults")) is asyncio.run(page.calls.start("junk")) is None
-    assert list(asyncio.run(page.start("echo", token="host.0"))) == ["problem"]
+    assert asyncio.run(page.start("echo", token="host.0")).keys() == {"problem", "passing"}
     outside = [{"name": "x", "upload": str(tmp_path / "uploads" / ".." / "secret")}]
-    assert list(asyncio.run(page.start("read", {"files": outside}))) == ["problem"]
+    assert asyncio.run(page.start("read", {"files": outside})).keys() == {"problem", "passing"}
 
 
 def test_a_problem_names_a_setting_by_its_label_in_the_pages_language(page):
-    assert asyncio.run(page.start("check", {"top_k": "x"}))["problem"].startswith("Top-k（0：全部） 必须是")
+    assert asyncio.run(page.start("check", {"top_k": "x"}))["problem"].startswith("Top-k（0：全部）必须是")
 
 
 @pytest.mark.parametrize("stopped", [True, False])
@@ -88,7 +88,9 @@ def test_a_call_ends_when_it_is_stopped_or_nobody_collects_it(page, monkeypatch,
 
 
 def laid_out(prompt, pieces):
-    text = SimpleNamespace(ids=[EOS if piece == "\0" else EOS + 1 for piece in pieces], pieces=pieces)
+    text = SimpleNamespace(
+        ids=[EOS if piece == "\0" else EOS + 1 for piece in pieces], pieces=pieces, settings=Sampling()
+    )
     return writing.laid_out(SimpleNamespace(record={}), prompt, text, Words("en"))
 
 

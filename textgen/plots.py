@@ -120,7 +120,13 @@ def losses(
             if valid and (run.bits or not bits):
                 y = list(map(run.bits.of, valid["loss"])) if bits and run.bits else valid["loss"]
                 # A line between two or three points would be mostly invention.
-                mode = "lines" if not alone else "lines+markers" if len(y) > 3 else "markers"
+                mode = (
+                    "markers"
+                    if alone and len(y) <= 3
+                    else "lines+markers"
+                    if alone or len(y) < 8
+                    else "lines"
+                )
                 traces.append(line(name, valid[x], y, width=3, mode=mode, marker={"size": 7}, **look))
             if train and not bits and (alone or not valid):
                 label = say(Message("{name}, training", name=name))
@@ -147,8 +153,9 @@ def _legend(runs: Sequence[Curves], say: Callable[[Message], str]) -> list[Figur
             line(run.name, [None], [None], GREY, dash) for run, dash in zip(runs, itertools.cycle(DASHES))
         ]
     elif any("valid" in history for run in runs for history in run.histories.values()):
-        weights = ((Message("held-out"), 3), (Message("training"), _THIN))
-        keys += [line(say(label), [None], [None], GREY, width=width) for label, width in weights]
+        dotted: Figure = {"width": 3, "mode": "lines+markers", "marker": {"size": 9}}
+        keys.append(line(say(Message("held-out")), [None], [None], GREY, **dotted))
+        keys.append(line(say(Message("training")), [None], [None], GREY, width=1))
     return [key | {"uid": f"key{number}"} for number, key in enumerate(keys)]
 
 

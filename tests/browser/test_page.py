@@ -194,6 +194,7 @@ def test_a_file_outlives_a_change_of_models_and_its_choices_end_with_it(visit):
         [f"{alone.bits_per_char:.2f}"] * 3
     )
     assert len(table_in(saved(page, page, "CSV"))) == 9
+    choose(page, "each", "As one text")
     upload(page, "Score a file", file("story.txt", STORY.encode("utf-16")))
     expect(view(page, "scores")).to_contain_text(f"Tokens: {len(STORY):,}.")
     expect(box(page, "column")).to_have_value("")
@@ -206,10 +207,10 @@ def test_a_chinese_browser_opens_on_verse_writes_an_acrostic_and_can_switch(visi
     box(page, "prompt").fill("山")
     box(page, "prompt").dispatch_event("keydown", {"key": "Enter", "isComposing": True})
     expect(view(page, "texts")).to_contain_class("stale")
-    box(page, "prompt").fill("")
     enter(page, "acrostic", "春夏秋冬")
     lines = settled(page).locator('.card[data-cell="lstm"] .line').all_text_contents()
     assert [line[0] for line in lines[:4]] == list("春夏秋冬")
+    expect(card(page, "lstm").locator(".prompt")).to_have_text(list("春夏秋冬"))
     press(page, "English")
     expect(page.get_by_role("tab").first).to_have_text("Generate")
     expect(visit(server.url + "zh").get_by_role("tab").first).to_have_text("生成")

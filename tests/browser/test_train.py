@@ -93,7 +93,7 @@ def test_a_student_changes_one_setting_and_compares(visit):
     tab(page, "Train")
     choose(page, "mode", "Settings")
     expect(box(page, "setting.hidden")).to_have_value(re.compile(r"rnn=\d+, lstm=\d+"))
-    assert all(each.input_value() for each in page.locator(".taught [name]").all())
+    assert all(each.input_value() for each in page.locator(".taught [name^=setting]").all())
     finished(page)
     enter(page, "setting.seconds", 77)  # not a part of that run
     page.click("#again")
@@ -123,6 +123,9 @@ def test_a_student_changes_one_setting_and_compares(visit):
     expect(page.locator(".toasts")).to_contain_text("Added")
     assert "Hidden size" in page.evaluate("textgen.report.entries()")[0]["html"]
 
+    choose(page, "mode", "Race")
+    expect(page.locator('[name="axis"]:checked:visible')).to_have_count(1)
+    choose(page, "mode", "Runs")
     for files, cells in (([file("run.zip", whole)], 3), (parts, 2)):
         upload(page, "Import models", *files)
         expect(page.locator(".cards .card")).to_have_count(cells)
@@ -151,13 +154,20 @@ def test_a_choice_ends_with_its_file_and_a_refusal_comes_before_start(visit):
     unfold(page, "More settings")
     choose(page, "start_from", "Tang poems / GRU")
     expect(page.locator(".changed:visible .button")).to_have_count(2)
+    upload(
+        page,
+        "Upload",
+        file("stray.txt", PARAGRAPH.encode("gbk") * 20 + b"\xff" + PARAGRAPH.encode("gbk") * 20),
+    )
+    press(view(page, "outlook"), "gbk")
+    expect(view(page, "outlook")).to_contain_text(PARAGRAPH[:10])
     upload(page, "Upload", file("story.txt", STORY.encode()))
     expect(view(page, "outlook")).to_contain_text(STORY[:20])
     expect(page.locator(".changed:visible")).to_have_count(0)
 
     enter(page, "setting.hidden", 4096)
     enter(page, "setting.layers", 8)
-    expect(view(page, "outlook")).to_contain_text("Start would be refused")
+    expect(view(page, "outlook")).to_contain_text("Cannot start")
     page.click("#start")
     expect(page.locator(".toasts .problem")).to_contain_text("GB")
     enter(page, "setting.layers", "two")
@@ -261,10 +271,11 @@ def test_visitors_are_kept_apart_queue_and_watch_a_published_run(visit, server):
     tab(visitor, "Train")
     expect(status(visitor)).to_contain_text("Press Start")
     train(host, seconds=200, **TINY)
+    press(status(host), "Publish")
     choose(host, "mode", "Runs")
-    press(rows(host), "Publish")
     points(visitor, points(visitor))  # with no reload
     expect(visitor.locator("#stop")).to_have_count(0)
+    expect(status(visitor)).to_contain_text("The host's run")
 
     train(visitor, "my secret diary. " * 20, seconds=200)
     expect(status(visitor)).to_contain_text("Number 1 in the queue")

@@ -2,8 +2,8 @@
 
 from textgen import plots
 from textgen.inference.scoring import perplexity_of
-from textgen.messages import Message, number
-from textgen.service.records import RunView
+from textgen.messages import number
+from textgen.service.records import RunRow, RunView
 from textgen.training.learner import why_diverged
 from textgen.training.records import CellView, Result
 from textgen.ui import controls, markup, sets, train_form
@@ -62,7 +62,7 @@ def _progress(run: RunView, t: Words) -> str:
     return t("Step {step:,}, epoch {epoch:.1f}: {left} left.", step=run.step, epoch=run.epoch, left=left)
 
 
-def headline(run: RunView, t: Words) -> Html:
+def headline(run: RunView, t: Words, is_host: bool) -> Html:
     """The run's name and state, and what can be done with it."""
     row, given = run.row, {"id": run.row.id}
     buttons = []
@@ -70,6 +70,8 @@ def headline(run: RunView, t: Words) -> Html:
         buttons.append(
             button(t("Cancel") if row.phase == "waiting" else t("Stop"), id="stop", do="stop", given=given)
         )
+    if row.own and is_host:
+        buttons.append(publish_button(row, t))
     if run.can_resume:
         buttons.append(button(t("Resume"), "small", id="resume", do="resume", given=given))
     if run.request and not row.active:
@@ -79,10 +81,21 @@ def headline(run: RunView, t: Words) -> Html:
     if run.cells and not row.active:
         buttons.append(button(t("Add to report"), "small", do="report", given={"ids": [row.id]}))
     state = problem(t(with_labels(run.error))) if run.error else tag("span", status(run, t))
+    whose = tag("small", t("The host's run")) if row.published and not row.own else ""
     bar = tag("progress", value=f"{run.share:.3f}") if row.phase == "training" else ""
     return tag(
-        "div.row.status", tag("b", sets.row_title(row, t)), state, bar, tag("div.chips.right", *buttons)
+        "div.row.status",
+        tag("b", sets.row_title(row, t)),
+        whose,
+        state,
+        bar,
+        tag("div.chips.right", *buttons),
     )
+
+
+def publish_button(row: RunRow, t: Words) -> Html:
+    given = {"id": row.id, "published": not row.published}
+    return button(t("Withdraw") if row.published else t("Publish"), "small", do="publish", given=given)
 
 
 def cards(run: RunView, t: Words) -> Html:
@@ -185,11 +198,9 @@ def details(run: RunView, t: Words) -> Html:
     test = button(
         t("Score the test text"), "small", id="score-test", do="score_test", given={"id": run.row.id}
     )
-    named = {0: Message("The whole run, as one file")}
-    links = (
-        controls.download(t.label(named.get(place, each.name)), each.url, each.name)  # type: ignore[arg-type]
-        for place, each in enumerate(run.downloads)
-    )
+    whole = t("The whole run, as one file")
+    links = [controls.download(whole, each.url, f"{run.row.name}.zip") for each in run.downloads[:1]]
+    links += [controls.download(each.name, each.url, each.name) for each in run.downloads[1:]]
     return tag(
         "div.stack",
         tag("div.chips", *links),

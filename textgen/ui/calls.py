@@ -87,7 +87,9 @@ class Calls:
                     if "wait" in call.unsent:  # more is to come: share the frames among all who wait
                         await asyncio.sleep(len(self._going) / _FRAMES_A_SECOND)
         except Exception as error:
-            call.unsent["problem"] = tab.t(terms.with_labels(explain(error)))
+            message = terms.with_labels(explain(error))
+            # Only a refusal that may pass by itself gets a button to try again.
+            call.unsent |= {"problem": tab.t(message), "passing": "again" in message.template}
         finally:
             call.news.set()
 

@@ -23,14 +23,14 @@ from textgen.ui.markup import NOTHING, Html, join, note, tag
 from textgen.ui.terms import explained, setting_label
 from textgen.ui.wiring import Effect, Form, Tab, action, slot, view
 
-_ASKED = ("models", "column", "prompt", "example", "acrostic")  # the models and the prompt
+_ASKED = ("models", "column", "prompt", "example")  # the models and the prompt
 _DRAWN = ("linked", "temperature", "sampling")  # how tokens are drawn
 _NEXT_TOKENS = 10
 
 
 class GenerateTab(Tab):
     name = "generate"
-    resets = {"models": ("example", "acrostic", "column")}
+    resets = {"models": ("example", "acrostic", "column"), "mode": ("acrostic",)}
 
     def title(self) -> str:
         return self.t("Generate")
@@ -58,10 +58,15 @@ class GenerateTab(Tab):
         t = self.t
         prompt = controls.box("prompt", "go", placeholder=t("Type the start of a text, or leave it empty"))
         modes = {"texts": t("Text"), "next": t("Next token"), "beams": t("Beam search")}
+        label, back = explained("prompt", t("Prompt"), t), button(t("Clear"), "link", set={"acrostic": None})
+        instead = tag("div.row.instead", t("The acrostic takes the prompt's place."), back)
         top = tag(
             "div.bar",
             sets.model_menu(self, "models", t("Models")),
-            field(explained("prompt", t("Prompt"), t), prompt, "grows"),
+            only_if("acrostic", [""], field(label, prompt), style="grows"),
+            controls.unless(
+                "acrostic", [""], tag("div.field", tag("span.label", label), instead), style="grows"
+            ),
             button(t("Generate"), "primary", id="go", roll="draw", set={"prompts": None}),
         )
         numbers = (
@@ -81,7 +86,6 @@ class GenerateTab(Tab):
         )
         return join([
             top,
-            slot("example_prompt", style="unseen"),
             tag("div.row", slot("examples"), controls.changed(), controls.switch("mode", modes.items())),
             only_if("mode", ["texts"], slot("texts", style="main")),
             only_if("mode", ["next"], slot("next_tokens", style="main")),
@@ -97,7 +101,7 @@ class GenerateTab(Tab):
             ),
         ])  # fmt: skip
 
-    @view("models")
+    @view("models", "example")
     async def examples(self, form: Form) -> Effect:
         t, name = self.t, form.text("models")
         chips = [
@@ -108,12 +112,10 @@ class GenerateTab(Tab):
         hints = sets.written(name, "acrostics")
         if hints or (generation.writes_lines(model) and name not in sets.SHIPPED):
             acrostic = line("acrostic", placeholder=t("such as {text}", text=hints[0]) if hints else "")
-            chips.append(field(explained("acrostic", t("Acrostic"), t), acrostic, "inline wide"))
-        return Effect(html=tag("div.chips", *chips), automatic={"sampling.length": columns.length_for(model)})
-
-    @view("models", "example", "acrostic")
-    async def example_prompt(self, form: Form) -> Effect:
-        return Effect(automatic={"prompt": self.prompt_of(form)})
+            labelled = field(explained("acrostic", t("Acrostic"), t), acrostic, "inline wide")
+            chips.append(only_if("mode", ["texts"], labelled))
+        automatic = {"prompt": self.prompt_of(form), "sampling.length": columns.length_for(model)}
+        return Effect(html=tag("div.chips", *chips), automatic=automatic)
 
     @action("models")
     def held_out_prompt(self, form: Form) -> Effect:
@@ -125,17 +127,15 @@ class GenerateTab(Tab):
         return Effect(set={"prompt": "".join(model.tokenizer.spaced(tokens))}, tab=self.name)
 
     def prompt_of(self, form: Form) -> str:
-        """An acrostic starts the first line itself, so it takes no example."""
-        examples = [] if form.text("acrostic").strip() else sets.written(form.text("models"), "prompts")
-        prompt = sets.own_or_example(form, "prompt", examples)
+        prompt = sets.own_or_example(form, "prompt", sets.written(form.text("models"), "prompts"))
         limits.check(Message("The prompt's length in characters"), len(prompt), limits.PROMPT_CHARACTERS)
         return prompt
 
-    @view(*_ASKED, *_DRAWN, "draw", "copies")
+    @view(*_ASKED, *_DRAWN, "draw", "acrostic", "copies")
     async def texts(self, form: Form) -> AsyncIterator[Effect]:
         t, chosen = self.t, await columns.chosen(self.studio, form, self.t)
         acrostic = "".join(form.text("acrostic").split())
-        prompt = self.prompt_of(form)
+        prompt = "" if acrostic else self.prompt_of(form)
         chosen = [replace(c, settings=replace(c.settings, acrostic=acrostic, finish=True)) for c in chosen]
         asked = [(each.model.name, each.settings) for each in chosen]
         async for written in self.studio.generate(form.owner, asked, prompt):

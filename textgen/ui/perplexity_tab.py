@@ -11,7 +11,7 @@ from textgen.ui import controls, scores, sets
 from textgen.ui.controls import button, field, fold, line, only_if, unless
 from textgen.ui.markup import Html, join, note, tag
 from textgen.ui.scores import Scores
-from textgen.ui.terms import explained, setting_label
+from textgen.ui.terms import explained
 from textgen.ui.wiring import Effect, Entry, Form, Tab, action, slot, view
 from textgen.ui.words import Words
 
@@ -20,7 +20,7 @@ _REPORTED_CHARACTERS = 2_000
 
 class PerplexityTab(Tab):
     name = "perplexity"
-    resets = {"models": ("example",), "file": ("column", "encoding", "each")}
+    resets = {"models": ("example",), "file": ("column", "encoding")}
 
     def title(self) -> str:
         return self.t("Perplexity")
@@ -45,7 +45,7 @@ class PerplexityTab(Tab):
             "div.row",
             controls.switch("each", [("whole", t("As one text")), ("lines", t("Each line or row"))]),
             field(t("Column"), line("column", placeholder=t("automatic")), "inline wide"),
-            field(setting_label("encoding", t), line("encoding", placeholder=t("automatic")), "inline wide"),
+            field(t("Encoding"), line("encoding", placeholder=t("automatic")), "inline wide"),
         )
         choose = controls.upload(t("Score a file"), "take_file", style="small right")
         second = tag(
@@ -82,7 +82,8 @@ class PerplexityTab(Tab):
                 return
         steps = studio.score(
             form.owner, form.text("models"), "" if files else text, files[0] if files else None,
-            form.text("column").strip(), form.text("encoding").strip(), form["each"] == "lines",
+            form.text("column").strip(), form.text("encoding").strip(),
+            bool(files) and form["each"] == "lines",
         )  # fmt: skip
         try:
             async for step in steps:

@@ -53,7 +53,7 @@ def table(rows: Sequence[RunRow], compared: Sequence[RunRow], t: Words, is_host:
     """The best figure of each cell among the `compared` rows is marked."""
     bits, differing = in_bits(compared), differences(compared if len(compared) > 1 else rows, t)
     cells = list(dict.fromkeys(cell for row in rows for cell in row.cells))
-    header = ["", t("Run"), t("Corpus"), *_figure_header(cells, differing, t), ""]
+    header = ["", t("Name"), t("Corpus"), *_figure_header(cells, differing, t), ""]
     lines = []
     for row in rows:
         name: object = sets.row_title(row, t)
@@ -61,7 +61,10 @@ def table(rows: Sequence[RunRow], compared: Sequence[RunRow], t: Words, is_host:
             name = controls.line(f"name.{row.id}", data_do="rename", aria_label=t("Name"), maxlength=80)
         ticked = controls.tick("ticked", "", row.id, aria_label=t("Compare")) if row.cells else ""
         figures = _figures(row, compared, cells, differing, bits, t)
-        lines.append([ticked, name, row.corpus, *figures, _buttons(row, t, is_host)])
+        # On a phone each row is a card, in which a value needs its own heading.
+        pairs = zip(header[2:-1], [row.corpus, *figures], strict=True)
+        values = (join([tag("span.heading", heading), tag("span", value)]) for heading, value in pairs)
+        lines.append([ticked, name, *values, _buttons(row, t, is_host)])
     return markup.table(header, lines)
 
 
@@ -117,8 +120,7 @@ def _buttons(row: RunRow, t: Words, is_host: bool) -> Html:
         sure = t("Delete “{name}” for good?", name=row.name)
         buttons.append(button(t("Delete"), "small", do="delete", given=given, confirm=sure))
     if row.own and is_host:
-        label = t("Withdraw") if row.published else t("Publish")
-        buttons.append(button(label, "small", do="publish", given=given | {"published": not row.published}))
+        buttons.append(board.publish_button(row, t))
     return tag("div.chips", *buttons)
 
 
@@ -172,7 +174,7 @@ def entry(runs: Sequence[RunView], t: Words) -> Entry:
     lines = (
         [names[row.id], row.corpus, *_figures(row, rows, cells, differing, in_bits(rows), t)] for row in rows
     )
-    figures = markup.table([t("Run"), t("Corpus"), *_figure_header(cells, differing, t)], lines)
+    figures = markup.table([t("Name"), t("Corpus"), *_figure_header(cells, differing, t)], lines)
     commands = (tag("code.command", run.command) for run in runs)
     html = join([markup.plot(overlay(runs, "tokens", t), 380), figures, legend(rows, t), *commands])
     shared = [

@@ -21,8 +21,8 @@ from textgen.ui.words import STATIC, Words
 SHIPPED = {
     "ag-news": (Message("News"), Message("articles of 2004")),
     "shakespeare": (Message("Shakespeare"), Message("letter by letter")),
-    "quatrains": (Message("Quatrains"), Message("rhymed Chinese verse")),
-    "tang-poems": (Message("Tang poems"), Message("five characters a line")),
+    "quatrains": (Message("Quatrains"), Message("rhymed verse")),
+    "tang-poems": (Message("Tang poems"), Message("Chinese verse")),
 }
 _OPENS_ON = {"en": ("ag-news",), "zh": ("quatrains", "tang-poems")}
 _EXAMPLES: dict[str, dict[str, list[str]]] = json.loads((STATIC / "examples.json").read_bytes())

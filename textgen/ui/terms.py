@@ -63,7 +63,7 @@ EXPLAINED = {
 _GROUPS = (Search, Sampling, *TRAINING_GROUPS)
 LABELS = {each.name: Message(each.metadata["help"]) for group in _GROUPS for each in fields(group)}
 LABELS |= {"length": Message("Length in tokens"), "seconds": Message("Seconds"), "recipe": Message("Recipe")}
-LABELS |= {"cells": Message("Cells"), "seed": Message("Seed")}
+LABELS |= {"cells": Message("Cells"), "encoding": Message("Encoding"), "seed": Message("Seed")}
 
 
 def explained(name: str, label: object, t: Words) -> Html:

@@ -33,6 +33,18 @@ FILES = {
     "vocab_file": Message("Vocabulary file"),
 }
 READS = ("corpus", "pasted", "cells", "recipe", "start_from", "like", "setting", *FILES)
+_ENCODINGS = ("utf-8", "gbk", "big5", "cp1252")
+_CORPORA = {
+    "ag-news": Message("news articles"),
+    "tang-poems": Message("Chinese verse"),
+    "quatrains": Message("rhymed verse"),
+    "shakespeare": Message("plays"),
+    "ptb": Message("the Penn Treebank"),
+    "text8": Message("Wikipedia"),
+    "names": Message("first names"),
+    "python-docs": Message("Python's manual"),
+    "python-source": Message("Python code"),
+}
 _OPTIONS = {
     "char": Message("characters"),
     "word": Message("words"),
@@ -58,12 +70,13 @@ def opening_corpus(t: Words) -> str:
 
 
 def corpus_label(name: str, t: Words) -> str:
+    label = f"{name} · {t(_CORPORA[name])}" if name in _CORPORA else name
     if at_hand(name):
-        return name
+        return label
     return (
-        t("{name} (to download)", name=name)
+        t("{name} (to download)", name=label)
         if NAMED[name].url
-        else t("{name} (not on this server)", name=name)
+        else t("{name} (not on this server)", name=label)
     )
 
 
@@ -187,7 +200,10 @@ def outlook(request: RunRequest, found: Preview, t: Words) -> Html:
     if found.columns:
         return controls.which_column(found.columns, "setting.column", t)
     if found.refusal:
-        return problem(t("Start would be refused.") + " " + t(with_labels(found.refusal)))
+        refusal = problem(t("Cannot start: {reason}", reason=with_labels(found.refusal)))
+        offered = _ENCODINGS if "encoding" in found.refusal.template else ()
+        chips = (controls.button(name, "chip", set={"setting.encoding": name}) for name in offered)
+        return tag("div.chips", refusal, *chips)
     remarks = []
     if found.to_download and NAMED[request.corpus].url:
         remarks.append(t("The corpus will be downloaded first."))
@@ -200,7 +216,7 @@ def outlook(request: RunRequest, found: Preview, t: Words) -> Html:
     if found.summary and request.corpus not in (PASTED, *NAMED):
         start = " ".join(found.summary["preview"].split())[:40]
         remarks.append(
-            t("Read as {encoding}: “{preview}…”", encoding=found.summary["encoding"], preview=start)
+            t("It begins “{preview}…” ({encoding}).", encoding=found.summary["encoding"], preview=start)
         )
     if request.corpus not in NAMED:
         remarks += map(t, found.notes[:3])

@@ -10,6 +10,7 @@ from textgen import plots
 from textgen.data.named import NAMED
 from textgen.messages import TextgenError
 from textgen.service.corpora import PASTED
+from textgen.service.identity import HOST
 from textgen.service.records import Preview, RunRequest, RunRow
 from textgen.settings import RECIPES
 from textgen.ui import board, controls, markup, sets, train_form
@@ -232,7 +233,7 @@ class TrainTab(RunsPart):
         )
         under = tag("div.row.under", self.plot_tools(), board.notes(run, t))
         parts = [
-            board.headline(run, t),
+            board.headline(run, t, form.owner == HOST),
             self.track(figure, board.cards(run, t)),
             under,
             details if run.cells else "",

@@ -27,4 +27,8 @@ class Words:
         filled = {
             name: self(value) if isinstance(value, Message) else value for name, value in values.items()
         }
-        return self.table.get(text, text).format(**filled)
+        template = self.table.get(text, text)
+        for name, value in values.items():  # Chinese has a space round a foreign word, but not round its own
+            if isinstance(value, Message) and self.language == "zh":
+                template = template.replace(f"{{{name}}} ", f"{{{name}}}")
+        return template.format(**filled)

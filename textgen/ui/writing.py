@@ -45,7 +45,18 @@ def _documents(prompt: str, text: Generation, copied: Sequence[bool]) -> list[li
             documents.append([])
         else:
             documents[-1] += [(character, "written copied" if is_copy else "written") for character in piece]
+    _mark_initials(documents, [c for c in text.settings.acrostic if c not in texts.VERSE_MARKS])
     return [letters for letters in documents if _plain(letters).strip()]
+
+
+def _mark_initials(documents: list[list[Letter]], initials: list[str]) -> None:
+    """An acrostic's characters were given, as a prompt is."""
+    for letters in documents:
+        for i, (character, _) in enumerate(letters if initials else ()):
+            opens = i == 0 or letters[i - 1][0] in ("\n", *texts.VERSE_MARKS)
+            if initials and opens and character.lower() == initials[0].lower():
+                letters[i] = character, "prompt"
+                del initials[0]
 
 
 def _paragraphs(letters: list[Letter]) -> Html:

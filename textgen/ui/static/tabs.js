@@ -94,10 +94,15 @@ textgen.Tab = class {
 
   // Make the controls show the fields, and name those that are set inside a fold.
   fill() {
+    for (const part of this.element.querySelectorAll("[data-if]")) {
+      const [name, values, wanted] = JSON.parse(part.dataset.if);
+      part.hidden = values.includes(this.value(name)) !== wanted;
+    }
     const hidden = new Map();
     for (const control of this.element.querySelectorAll("[name]")) {
       const { name, type } = control, value = this.value(name);
-      if (type === "radio") control.checked = control.value === String(value);
+      // Of the radios with one name only one can be on, so it must be one that shows.
+      if (type === "radio") control.checked = control.value === String(value) && !control.closest(".optional[hidden]");
       else if (type === "checkbox") control.checked = Array.isArray(value) ? value.includes(control.value) : !!value;
       else if (type !== "text" || control !== document.activeElement || name in this.chosen) {
         if (control.value !== String(value)) control.value = value;
@@ -114,10 +119,6 @@ textgen.Tab = class {
       return chip.outerHTML;
     });
     for (const place of this.element.querySelectorAll(".changed")) textgen.morph(place, chips.join(""));
-    for (const part of this.element.querySelectorAll("[data-if]")) {
-      const [name, values, wanted] = JSON.parse(part.dataset.if);
-      part.hidden = values.includes(this.value(name)) !== wanted;
-    }
   }
 
   // Effects
@@ -204,10 +205,10 @@ textgen.Tab = class {
   ask(view) {
     const { words } = textgen, key = this.key(view), [content, holder] = view.slot.children;
     const retry = () => ((view.due = true), this.update());
-    const fail = (kind, text) => {
+    const fail = (kind, text, mayPass = true) => {
       Object.assign(view, { stop: null, drawn: null });
       view.slot.ariaBusy = false;
-      textgen.notify(holder, textgen.notice(kind, text, 0, words.again, retry));
+      textgen.notify(holder, textgen.notice(kind, text, 0, mayPass && words.again, retry));
       this.update();
     };
     const wait = (text, share) =>
@@ -226,7 +227,7 @@ textgen.Tab = class {
       const again = reply.lost && view.live ? 2 : reply.again;
       if (again) view.timer = setTimeout(retry, 1000 * again);
       if (reply.problem) {
-        fail("problem", reply.problem);
+        fail("problem", reply.problem, !!(reply.lost || reply.passing));
         const { top, bottom } = holder.getBoundingClientRect();
         if (!refreshing && (top < 0 || bottom > innerHeight)) textgen.say("problem", reply.problem);
       }
