@@ -46,7 +46,7 @@ def rows(page):
 
 
 def finished(page, text=None, **settings):
-    train(page, text, **{"steps": 30, **TINY, **settings})
+    train(page, text, **{"steps": 15, **TINY, **settings})
     expect(page.locator("#again")).to_be_visible()
 
 
@@ -99,9 +99,9 @@ def test_a_student_changes_one_setting_and_compares(visit):
     page.click("#again")
     expect(box(page, "setting.hidden")).to_have_value("16")
     expect(box(page, "setting.seconds")).to_have_value("")
-    finished(page, hidden=400)
+    finished(page, hidden=224)
     unfold(page, "Details")
-    expect(view(page, "details").locator(".command")).to_contain_text("--hidden 400")
+    expect(view(page, "details").locator(".command")).to_contain_text("--hidden 224")
     whole = saved(page, page, "The whole run").read_bytes()
     parts = [
         file(n, saved(page, page, n).read_bytes())

@@ -197,8 +197,9 @@ textgen.Tab = class {
       const inSight = onOpenTab && (shown || (view.slot.matches(".tucked .menu") && this.key(view) !== "{}"));
       view.due ||= view.live && inSight && !view.inSight;
       view.inSight = inSight;
-      // While keys are typed, one request is out at a time.
-      if (view.due && inSight && !(view.when === "typing" && view.stop)) this.ask(view);
+      // A refresh, or a keystroke, waits for the request that is out; on a slow server none would ever end.
+      const waits = view.stop && (view.when === "typing" || (view.live && view.asked === this.key(view)));
+      if (view.due && inSight && !waits) this.ask(view);
     }
   }
 
