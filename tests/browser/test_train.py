@@ -120,7 +120,7 @@ def test_a_student_changes_one_setting_and_compares(visit):
     assert {row["run"] for row in curves} == {"'=wide", "python-docs 1"}
     assert saved(page, page, "PNG").read_bytes().startswith(b"\x89PNG")
     press(page, "Add to report")
-    expect(page.locator(".toasts")).to_contain_text("Added")
+    expect(page.locator(".toasts")).to_contain_text("“=wide / python-docs 1” is in your report")
     assert "Hidden size" in page.evaluate("textgen.report.entries()")[0]["html"]
 
     choose(page, "mode", "Race")

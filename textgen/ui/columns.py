@@ -53,7 +53,7 @@ async def chosen(studio: Studio, form: Form, t: Words) -> list[Column]:
 def length_for(model: Model) -> int:
     """About as many tokens as fill a card."""
     if model.tokenizer.kind != "char":
-        return 60
+        return 50
     return 200 if len(model.vocabulary) < _ALPHABET else 36
 
 

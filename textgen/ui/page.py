@@ -116,7 +116,11 @@ def _frame(t: Words) -> dict[str, object]:
         "again": t("Try again"),
         "close": t("Close"),
         "clear": t("Clear"),
-        "kept": t("Added to your report, which is on the Lab tab."),
+        "kept": t(
+            "“{title}” is in your report, on the Lab tab. Results added: {count}.",
+            title="$title",
+            count="$count",
+        ),
         "full": t("This browser has no room to keep that."),
         "lost": t("The server does not answer. Check the connection, and try again."),
         "large": t("The upload is over {size} MB. Use less, or use the command line.", size=limits.UPLOAD_MB),

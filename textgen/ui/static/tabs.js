@@ -139,8 +139,13 @@ textgen.Tab = class {
     if (effect.do) this.act(effect.do, effect.given, source);
     if (effect.save) textgen.save(...effect.save);
     if (effect.message) textgen.say("message", effect.message);
-    if (effect.keep && textgen.report.add(effect.keep)) textgen.say("message", textgen.words.kept);
-    else if (effect.keep) textgen.say("problem", textgen.words.full);
+    if (effect.keep) this.keep(effect.keep);
+  }
+
+  keep(entry) {
+    if (!textgen.report.add(entry)) return textgen.say("problem", textgen.words.full);
+    const said = textgen.words.kept.replace("$count", textgen.report.entries().length);
+    textgen.say("message", said.replace("$title", () => entry.title));
   }
 
   act(name, given, source) {
