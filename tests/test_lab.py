@@ -6,6 +6,7 @@ import re
 import shlex
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,6 +104,7 @@ def test_question_one_has_four_tokenisers_and_whitespace_fails_on_chinese():
     found = evidence(1, text="今天下雨了。", models="tang-poems")
     char, subword, word, whitespace = (row for _, row in found.picture.rows)
     assert char == word == [(character, True) for character in "今天下雨了。"]
+    assert "␣market" in dict(evidence(1).picture.rows[1][1])
     assert "".join(shown for shown, _ in subword).replace("…", "") == "今天下雨了。"
     assert whitespace == [("今天下雨了。", True)]
     assert table(found)[-1] == ["Verse: unknown", "0.2%", "0.0%", "0.2%", "95.6%"]
@@ -263,6 +265,17 @@ def test_the_recorded_multiply_adds_are_those_of_the_graph_that_is_timed():
         sizes = {each.name: np.prod(each.dims) for each in graph.initializer}
         work = sum(sizes[node.input[1]] for node in graph.node if node.op_type == "Gemm")
         assert stored(q09_devices.MEASURING)[f"{cell} work"].middle[0] == work / 1000
+
+
+def test_one_interruption_does_not_spoil_a_timing(monkeypatch):
+    clock, pauses = [0.0], iter([5.0])
+
+    def step(ids, state):
+        clock[0] += next(pauses, 12e-6)
+        return None, state
+
+    monkeypatch.setattr(q09_devices, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    assert q09_devices.microseconds_per_token(random_model().network, step, 0.01) == pytest.approx(12)
 
 
 def test_each_improvement_shows_the_command_that_reproduces_it():

@@ -75,7 +75,7 @@ def renumbering(asked: Asked) -> Evidence:
     )  # fmt: skip
     series = [Series(cell.upper(), cell, WAYS, values, "bars") for cell, values in scores.items()]
     chart = Chart("", Message("Perplexity"), series, log="y")
-    header: list[Label] = [Message("Perplexity"), *map(str.upper, scores)]
+    header: list[Label] = ["", *map(str.upper, scores)]
     return Evidence(chart, header, rows, [caption, *writing.unknown_warning(ids)], list(asked.models))
 
 

@@ -22,14 +22,14 @@ COSTS = {
     "size": (Message("File size"), Message("File size in kB")),
     "work": (Message("Arithmetic"), Message("Multiply-adds per token, thousands")),
 }
-BURST = 20  # steps that are timed together
+BURST, FEWEST_BURSTS = 10, 20  # a burst is so many steps, timed together
 
 
 def microseconds_per_token(network: Network, step: Step, seconds: float) -> float:
     """The quickest burst in so many seconds: other programs can only ever slow one down."""
     state = [part.detach().numpy() for part in parts_of(network.zero_state(1))]
     bursts: list[float] = []
-    while sum(bursts) < seconds:
+    while sum(bursts) < seconds or len(bursts) < FEWEST_BURSTS:
         began = time.perf_counter()
         for _ in range(BURST):
             _, state = step([BOS], state)
