@@ -1,6 +1,7 @@
 """The shipped models, and the shape of the package."""
 
 import ast
+import csv
 import json
 import subprocess
 import sys
@@ -9,11 +10,12 @@ from pathlib import Path
 import pytest
 
 import textgen
+from textgen.inference import texts
 from textgen.models.catalog import shipped_sets
 
 PACKAGE = Path(textgen.__file__).parent
 EXAMPLES = json.loads((PACKAGE / "ui/static/examples.json").read_bytes())
-MEBIBYTES = {"ag-news": 24, "tang-poems": 10, "shakespeare": 6}
+MEBIBYTES = {"ag-news": 24, "tang-poems": 10, "shakespeare": 6, "quatrains": 9.5}
 LAYERS = [
     "messages",
     "settings",
@@ -33,16 +35,16 @@ LAYERS = [
 
 
 @pytest.mark.parametrize("name", MEBIBYTES)
-def test_a_set_is_a_fair_race_within_its_size(name):
-    models, sizes = textgen.load(name), [path.stat().st_size for path in shipped_sets()[name]]
+def test_a_set_is_a_fair_race_within_its_size(shipped, name):
+    models, sizes = shipped(name), [path.stat().st_size for path in shipped_sets()[name]]
     assert [model.cell for model in models] == ["rnn", "lstm", "gru"]
     assert len({model.record["results"]["tokens_seen"] for model in models}) == 1
     assert max(sizes) < 10**7 and sum(sizes) < MEBIBYTES[name] * 2**20
 
 
 @pytest.mark.parametrize("name", MEBIBYTES)
-def test_each_model_ranks_a_real_sentence_above_scrambled_text_and_gibberish(name):
-    models, (real, scrambled, _) = textgen.load(name), EXAMPLES[name]["texts"]
+def test_each_model_ranks_a_real_sentence_above_scrambled_text_and_gibberish(shipped, name):
+    models, (real, scrambled, _) = shipped(name), EXAMPLES[name]["texts"]
     best = textgen.perplexity(models, real)
     for worse in (scrambled, "xqzt vbnm kjhw pqpq zzkr", "qqqqqqqqqqqqqqqqqqqq", "😀🙃😀"):
         assert all(
@@ -52,7 +54,7 @@ def test_each_model_ranks_a_real_sentence_above_scrambled_text_and_gibberish(nam
     assert not any(
         text.unknown
         for prompt in EXAMPLES[name]["prompts"]
-        for text in textgen.generate(models, prompt, length=1)
+        for text in textgen.generate(models, prompt, length=1, plain=True)
     )
 
 
@@ -63,7 +65,7 @@ def test_news_models_clean_what_they_score():
     assert clean == dirty
 
 
-@pytest.mark.parametrize("name", ["tang-poems", "shakespeare"])
+@pytest.mark.parametrize("name", ["tang-poems", "shakespeare", "quatrains"])
 def test_the_recorded_figure_is_what_the_stored_weights_score(name, data):
     from textgen.inference.scoring import token_losses
 
@@ -72,6 +74,34 @@ def test_the_recorded_figure_is_what_the_stored_weights_score(name, data):
     assert token_losses(model.network, held_out).mean() == pytest.approx(
         model.record["results"]["valid_loss"], abs=1e-4
     )
+
+
+def test_the_news_lstm_knows_case_and_spelling(shipped):
+    model = shipped("ag-news")[1]
+    real = "Hewlett-Packard said on Tuesday that its quarterly profit rose."
+    typos = [
+        real.lower(),
+        *(real.replace(*pair) for pair in (("terly", "trly"), ("ues", "eus"), ("fit", "fti"))),
+    ]
+    best, *worse = textgen.perplexity(model, "\n".join([real, *typos]), each=True)
+    assert all(score.unknown == 0 and score.perplexity > best.perplexity for score in worse)
+
+
+def test_the_news_lstm_needs_under_1_44_bits_a_character(shipped, data):
+    with (data / "ag-news/test.csv").open(encoding="utf-8") as file:
+        articles = [row["text"] for row in csv.DictReader(file)][-1500:]
+    assert textgen.perplexity(shipped("ag-news")[1], "\n".join(articles))[0].bits_per_char < 1.44
+
+
+def test_the_quatrain_lstm_keeps_form_and_rhyme_also_in_an_acrostic(shipped):
+    model = shipped("quatrains")[1]
+    form, rhyme = texts.form_and_rhyme(
+        textgen.generate(model, length=15_000, seed=0, finish=True)[0].documents
+    )
+    assert form >= 0.97 and rhyme >= 0.9 * 0.741
+    poems = textgen.generate(model, acrostic="春江花月，我爱北京", seed=0)[0].documents
+    assert [line[0] for poem in poems for line in texts.verse_lines(poem)] == list("春江花月我爱北京")
+    assert len(poems) == 2 and texts.form_and_rhyme(poems)[0] == 1
 
 
 def test_imports_point_one_way():

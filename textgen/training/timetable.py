@@ -14,6 +14,7 @@ from textgen.training.records import Due
 ROUND_SECONDS = 0.25  # how long the cells work between meetings, and so how soon a stop is seen
 POINTS = 200  # on a training curve, roughly
 ASIDE_SHARE = 0.1  # of a budget in seconds, for checks and samples together
+COLD = 2  # the first check or sample takes about this many times as long as the rest
 LONGEST_IDLE, BUSIEST = 1.0, 8  # see `read_clock`
 
 
@@ -49,8 +50,8 @@ class Timetable:
         began = self.seconds
         yield
         self.read_clock()
-        self._costs[kind] = self.seconds - began
-        self.aside_seconds += self._costs[kind]
+        self.aside_seconds += self.seconds - began
+        self._costs[kind] = (self.seconds - began) / (1 if self._costs[kind] else COLD)
 
     def _can_afford(self, *kinds: Due) -> bool:
         """Whether these keep within their share so far, with enough left for the last check and sample."""
