@@ -23,12 +23,15 @@ DEFAULT_SECONDS = 30
 MOST_BYTES = 16e9  # of estimated training memory
 LARGE_VOCABULARY = 1500  # above this, the output layer would be most of the work
 
-WINDOW = 24
-FEWEST_ROWS, MOST_ROWS, MOST_GPU_ROWS = 4, 64, 512
+USUAL_WORK = 9e11  # multiply-adds for one cell: about 15 seconds on two recent cores
+WINDOW, LONG_WINDOW = 24, 48  # the long one pays once there is more than twice the usual work
+USUAL_STEP, GPU_STEP, FEWEST_ROWS = 1536, 12_288, 4  # tokens, tokens and windows
 STEPS_PER_EPOCH = 32  # at least, so that a step covers a small part of the text
 
-USUAL_WORK, USUAL_WIDTH, USUAL_ROWS = 5e11, 256, 64  # multiply-adds for one cell, and what suits them
-WIDTH_GROWTH, ROWS_GROWTH = 0.28, 0.3  # each grows as this power of the work
+USUAL_WIDTH = 256
+# With less than the usual work, width and batch shrink as the first power of it.
+# With more, width grows as the second.
+SHRINKING, GROWTH = 0.45, 0.28
 NARROWEST, WIDEST = 64, 1024
 WIDTH_PER_ROOT = {False: 7, True: 5.2}  # times the text's cube root, for a small and a large vocabulary
 RELATIVE_WIDTH = {"rnn": 1.875}  # so that a token takes each cell about the same time
@@ -98,7 +101,7 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
 
     course, remarks = _choose_batch(course, size, all_work / len(classes), on_gpu)
     most_tokens = _budget_in_tokens(course, size)
-    work = min(all_work / len(classes), 1000 * most_tokens**1.5)  # for each cell
+    work = min(all_work / len(classes), _work_for(most_tokens))  # for each cell
     shapes = {cell: _choose_shape(cell, choices, work, size, vocabulary) for cell in classes}
     shapes |= {model.cell: model.network.shape for model in start_from}
     sizes = {cell: sizes_of(classes[cell], vocabulary, shape) for cell, shape in shapes.items()}
@@ -114,7 +117,7 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
     learning = {}
     for cell, shape in shapes.items():
         given = for_cell(choices, cell)
-        usual_rate = _choose_rate(cell, shape, course, given.get("optimizer"))
+        usual_rate = _choose_rate(cell, shape, given.get("optimizer"))
         rate = given.get("rate", usual_rate * (FURTHER_RATE if start_from else 1))
         epochs = tokens / size if corpus.held_out else 0
         automatic = _choose_regularising(shape, rate, epochs, size / (course.batch * course.window))
@@ -158,9 +161,13 @@ def _classes(choices: Choices, start_from: Sequence[Model], own: Cells) -> dict[
 
 def _choose_batch(course: Course, size: int, work: float, on_gpu: bool) -> tuple[Course, list[Message]]:
     """With little work to spend, smaller batches give more steps. A short text may not fill even one."""
-    window = course.window or WINDOW
-    suited = min(USUAL_ROWS * (work / USUAL_WORK) ** ROWS_GROWTH, size / STEPS_PER_EPOCH / window)
-    batch = course.batch or _rounded(_between(FEWEST_ROWS, suited, MOST_GPU_ROWS if on_gpu else MOST_ROWS), 4)
+    most = min(
+        size / STEPS_PER_EPOCH, GPU_STEP if on_gpu else USUAL_STEP * min(1, work / USUAL_WORK) ** SHRINKING
+    )
+    planned = min(course.steps * most or math.inf, course.epochs * size or math.inf)
+    is_long = min(work, _work_for(planned)) > 2 * USUAL_WORK and most >= USUAL_STEP
+    window = course.window or (LONG_WINDOW if is_long else WINDOW)
+    batch = course.batch or _rounded(max(FEWEST_ROWS, most / window), FEWEST_ROWS)
     fitted = min(window, max(2, size // 4)) if size < 2 * window else window
     rows, remarks = min(batch, math.ceil((size + 1) / fitted)), []
     if fitted < window or (course.batch and rows < batch):
@@ -174,10 +181,8 @@ def _choose_batch(course: Course, size: int, work: float, on_gpu: bool) -> tuple
 def _choose_shape(cell: str, choices: Choices, work: float, size: int, vocabulary: int) -> Shape:
     """With more work to spend a wider network pays, until the text is too short to fill it."""
     large = vocabulary > LARGE_VOCABULARY
-    by_work, by_text = (
-        USUAL_WIDTH * (work / USUAL_WORK) ** WIDTH_GROWTH,
-        WIDTH_PER_ROOT[large] * size ** (1 / 3),
-    )
+    by_work = USUAL_WIDTH * (work / USUAL_WORK) ** (GROWTH if work > USUAL_WORK else SHRINKING)
+    by_text = WIDTH_PER_ROOT[large] * size ** (1 / 3)
     width = _between(NARROWEST, min(by_work, by_text), WIDEST)
     embedding = _rounded(width / 2 if large else _between(48, vocabulary / 4, width / 2), 16)
     automatic = {
@@ -188,7 +193,7 @@ def _choose_shape(cell: str, choices: Choices, work: float, size: int, vocabular
     return Shape.pick({**automatic, **for_cell(choices, cell)})
 
 
-def _choose_rate(cell: str, shape: Shape, course: Course, optimizer: str | None) -> float:
+def _choose_rate(cell: str, shape: Shape, optimizer: str | None) -> float:
     """A wider or a deeper network needs smaller steps."""
     like = cell if cell in CELLS else "gru"
     if optimizer == "sgd":
@@ -220,6 +225,11 @@ def too_large(needed: float, limit: float) -> TextgenError:
 
 def _budget_in_tokens(course: Course, size: int) -> float:
     return min(course.steps * course.batch * course.window or math.inf, course.epochs * size or math.inf)
+
+
+def _work_for(tokens: float) -> float:
+    """The multiply-adds that are worth spending on a budget in tokens."""
+    return 1000 * tokens**1.5
 
 
 def _work_per_token(sizes: Sizes, shape: Shape, vocabulary: int, negatives: int, course: Course) -> float:
