@@ -64,7 +64,7 @@ def test_on_a_phone_and_in_chinese_all_can_be_reached_and_read(visit):
 def test_on_a_phone_the_english_tabs_and_a_terms_explanation_can_be_tapped(visit):
     page = settled(visit(**PHONE))
     assert page.get_by_role("tab").count() == page.evaluate("Object.keys(textgen.tabs).length")
-    page.locator(".term", has_text="Prompt").tap()
+    page.locator(".term:visible", has_text="Prompt").tap()
     expect(page.get_by_role("tooltip")).to_contain_text("start of a text")
     page.get_by_role("tab").last.tap()
     expect(page.locator("#generate")).to_be_hidden()
