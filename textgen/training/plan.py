@@ -211,7 +211,9 @@ def _choose_regularising(
     return {
         "weight_decay": _tidy(min(0.5, forgetting / rate)) if epochs else 0,
         "dropout": _tidy(min(0.4, (0.08 if shape.tie else 0.03) * repeats)),
-        "weight_drop": _tidy(min(0.4, (0.1 if shape.tie else 0.05) * repeats)) if repeats > 1 else 0,
+        "weight_drop": _tidy(
+            _between(0, (0.15 if shape.tie else 0.075) * (repeats - 1.3), 0.4)
+        ),  # from 5 epochs
     }
 
 
