@@ -29,6 +29,7 @@ from textgen.training.records import Event
 RHYMES = Path(texts.__file__).with_name("rhymes.txt")
 FEWEST_POEMS = 3  # that pair two characters, for those to count as a rhyme
 SHARED = {
+    "batch": 64,
     "lines": True,
     "window": 32,
     "dropout": 0.05,
