@@ -24,10 +24,6 @@ def pytest_runtest_setup(item):
         pytest.skip("the fast paths are off")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "fast: is about a fast path, and so is skipped under TEXTGEN_PLAIN=1")
-
-
 @pytest.fixture(autouse=True)
 def _own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("TEXTGEN_HOME", str(tmp_path / "home"))

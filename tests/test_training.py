@@ -127,6 +127,10 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(choices, tmp_path):
     unbroken = textgen.train(Text(STORY), **settings)
     stopped = textgen.train(Text(STORY), tmp_path, watch=stop_at(23), **settings)
     assert 23 <= stopped.results[0]["steps"] < 60 and stopped.results[0]["valid_loss"] is None
+    for model, result in zip(stopped.models, stopped.results, strict=True):
+        assert min(model.record["history"]["valid"]["loss"]) == pytest.approx(
+            result["valid_estimate"], abs=1e-3
+        )
     resumed = textgen.train(Text(STORY), tmp_path, resume=True)
     assert same_weights(unbroken, resumed)
 

@@ -192,3 +192,10 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
     ]
     expect(added.first).to_contain_text("Seed: 0")
     expect(added.last.locator("svg")).to_be_visible()
+
+
+def test_an_answer_typed_in_the_first_release_is_still_there(visit, server):
+    page = visit(server.url + "?question=3")
+    page.evaluate("localStorage.setItem('textgen-answer-3', 'It forgets.')")
+    page.reload()
+    expect(box(ready(page), "answer.3")).to_have_value("It forgets.")

@@ -25,7 +25,7 @@ from textgen.models.network import Network
 from textgen.models.state import from_parts, parts_of
 from textgen.settings import Course, Learning
 from textgen.training.optimizer import Adam, Optimizer, Soap, adam_update
-from textgen.training.records import Divergence, History, Point
+from textgen.training.records import Divergence, History, Point, extended
 from textgen.training.step import next_token_loss, train_step
 
 WARM_UP_STEPS = 10
@@ -153,17 +153,17 @@ class Learner:
         best = self.standing.best_loss
         return not self.standing.bad_steps if loss is None else best is None or loss < best
 
-    def plot(self, curve: str, **values: Any) -> Point:
-        """Add a point to one of the curves in the history."""
+    def point(self, **values: Any) -> Point:
         standing = self.standing
-        point = {"step": standing.steps, "tokens": standing.tokens, "seconds": standing.seconds, **values}
-        columns = standing.history.get(curve, {})
-        # The curve is replaced whole, so another thread never sees half a point.
-        standing.history[curve] = {
-            column: [*columns.get(column, ()), float(f"{value:.5g}") if isinstance(value, float) else value]
-            for column, value in point.items()
-        }
-        return cast(Point, point)
+        return cast(
+            Point, {"step": standing.steps, "tokens": standing.tokens, "seconds": standing.seconds, **values}
+        )
+
+    def plot(self, curve: str, **values: Any) -> Point:
+        """Add a point to a curve. The curve is replaced whole, so another thread never sees half a point."""
+        history, point = self.standing.history, self.point(**values)
+        history[curve] = extended(history.get(curve, {}), point)
+        return point
 
     def history(self) -> History:
         """The curves as they stand now."""

@@ -26,7 +26,7 @@ from textgen.models.own import Cells, known_cells
 from textgen.settings import Sampling
 from textgen.training.learner import Learner
 from textgen.training.plan import Plan
-from textgen.training.records import CellView, Due, Event, Point, Result, Snapshot
+from textgen.training.records import CellView, Due, Event, Point, Result, Snapshot, extended
 from textgen.training.start import new_network
 from textgen.training.timetable import Timetable
 
@@ -252,8 +252,13 @@ class Race:
             name: v for group in groups for name, v in asdict(group).items()
         }
         settings["negatives"] *= sampled
+        history = learner.history()
+        if (
+            loss := self.kept.get(cell)
+        ) is not None:  # a stopped run's curve ends at the figure that it reports
+            history["valid"] = extended(history.get("valid", {}), learner.point(loss=loss))
         return CellView(
-            cell, learner.history(), self.result(cell), plan.sizes[cell], plan.shapes[cell], settings, sampled
+            cell, history, self.result(cell), plan.sizes[cell], plan.shapes[cell], settings, sampled
         )
 
     def snapshot(self) -> Snapshot:

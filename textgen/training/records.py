@@ -92,6 +92,13 @@ _COLUMNS = {
 }
 
 
+def extended(curve: Curve, point: Point) -> Curve:
+    return {
+        column: [*curve.get(column, ()), float(f"{value:.5g}") if isinstance(value, float) else value]
+        for column, value in point.items()
+    }
+
+
 def view_of(model: Model) -> CellView:
     """What a model's record says. It may be a stranger's, so whatever is not well formed is left out."""
     history, results, settings = (_table(model.record.get(key)) for key in ("history", "results", "settings"))

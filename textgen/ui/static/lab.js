@@ -1,5 +1,14 @@
 // The Lab tab in the browser: links to a question, and the report. Answers and the name stay here.
 {
+  // Version 0.1 kept each answer as plain text, under a key of its own.
+  try {
+    for (let question = 1; question <= 10; question++) {
+      const key = `textgen-answer-${question}`, answer = localStorage.getItem(key);
+      const kept = { [`answer.${question}`]: answer, ...textgen.stored("localStorage", "lab", {}) };
+      if (answer && textgen.store("localStorage", "lab", kept)) localStorage.removeItem(key);
+    }
+  } catch {} // storage is forbidden, so it holds no answers
+
   const linked = new URLSearchParams(location.search).get("question");
   if (/^([1-9]|10)$/.test(linked)) {
     textgen.linkedTab = "lab";
