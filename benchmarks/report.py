@@ -18,9 +18,12 @@ def best_time(work, repeats=3):
 
 
 def in_turns(*works, repeats=5):
-    """The best time of each, taken in turns so that all meet the same machine."""
+    """The best time of each, taken in turns so that all meet the same machine. Idle threads settle first."""
     return [
-        min(times) for times in zip(*([timed(work) for work in works] for _ in range(repeats)), strict=True)
+        min(times)
+        for times in zip(
+            *([time.sleep(0.1) or timed(work) for work in works] for _ in range(repeats)), strict=True
+        )
     ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from weakref import WeakSet
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +18,6 @@ from textgen.models.state import State, map_state, parts_of
 
 STRETCH, ROWS, BLOCK = 1024, 32, 64  # tokens, stretches and tokens: see `_side_by_side`
 FEWEST_ROWS, ROUNDS = 8, 4
-TRIAL_STEPS = 6
 LOGITS = 1 << 21  # held at once; a GPU takes 32 times as many
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
@@ -114,12 +114,15 @@ def candidates(network: Network) -> list[FastNetwork]:
     ]
 
 
+_fused_before: WeakSet[Network] = WeakSet()
+
+
 @torch.no_grad()
 def fast_network(network: Network, plain: bool = False) -> FastNetwork | None:
     """A fast network that stands for this one as it is now, if there is one."""
     if not trial.allowed(network, plain):
         return None
-    ids, state = trial.trial_input(network, steps=TRIAL_STEPS)
+    ids, state = trial.trial_input(network, steps=1 if network in _fused_before else trial.STEPS)
     logits, after = network(ids, state)
 
     def results(fast: FastNetwork) -> list[Tensor]:
@@ -128,5 +131,7 @@ def fast_network(network: Network, plain: bool = False) -> FastNetwork | None:
 
     for fast in candidates(network):
         if trial.agrees(lambda: results(fast), [logits, *parts_of(after)]):  # noqa: B023
+            if fast.fused:
+                _fused_before.add(network)
             return fast
     return None

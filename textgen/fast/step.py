@@ -31,6 +31,8 @@ class OnnxStep:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
+        # Idle threads would spin for many milliseconds, and take a core from torch or from another model.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "300")
         graph, weights = step_graph(network, rounded)
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
         options.add_external_initializers(list(weights), values)  # the session takes its own copy
@@ -87,8 +89,8 @@ class FastSteps:
         return math.sqrt(divergence / MOST_DIVERGENCE)  # errors in the logits grow as 1 / T
 
     @torch.no_grad()
-    def stands_for(self, network: Network) -> bool:
-        ids, start = trial.trial_input(network, steps=2)
+    def stands_for(self, network: Network, steps: int = trial.STEPS) -> bool:
+        ids, start = trial.trial_input(network, steps)
         logits, after = network(ids, start)
 
         def results() -> list[Tensor]:
@@ -109,13 +111,20 @@ def fast_steps(network: Network, threads: int, plain: bool = False) -> FastSteps
         return None
     try:
         kept = _kept.get(network)
-        if kept and (kept.threads, kept.digest) == (threads, _digest(network)) and kept.stands_for(network):
+        if (
+            kept
+            and (kept.threads, kept.digest) == (threads, _digest(network))
+            and kept.stands_for(network, 1)
+        ):
             return kept
-        steps = _kept[network] = FastSteps(network, threads)
+        steps = FastSteps(network, threads)
     except Exception:
         logging.getLogger("textgen").debug("The network has no fast step", exc_info=True)
         return None
-    return steps if steps.stands_for(network) else None
+    if not steps.stands_for(network):
+        return None
+    _kept[network] = steps
+    return steps
 
 
 def _digest(network: Network) -> int:

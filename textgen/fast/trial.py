@@ -19,6 +19,7 @@ from textgen.models.state import State
 
 TOLERANCE = 1e-4  # of each result's size; rounding in fp32 is a hundred times less
 GPU_TOLERANCE = 5e-3  # cuDNN multiplies fp32 numbers with fewer digits
+STEPS = 6  # in a network's first trial. Later ones, which look for a change, take one step
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 Results = Sequence[Tensor]
 

@@ -210,7 +210,7 @@ def _choose_regularising(
     forgetting = 0.85 / max(steps_per_epoch, 200)  # each step, so that weights forget over about an epoch
     return {
         "weight_decay": _tidy(min(0.5, forgetting / rate)) if epochs else 0,
-        "dropout": _tidy(min(0.4, (0.08 if shape.tie else 0.03) * repeats)),
+        "dropout": _tidy(min(0.4, (0.08 if shape.tie else 0.03) * repeats)) if repeats > 0.5 else 0,
         "weight_drop": _tidy(
             _between(0, (0.15 if shape.tie else 0.075) * (repeats - 1.3), 0.4)
         ),  # from 5 epochs

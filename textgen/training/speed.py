@@ -20,7 +20,8 @@ from textgen.training.learner import Learner
 
 GPU_SPEED = 1e12  # a guess: no GPU has been measured
 SHAPE, VOCABULARY, WINDOW, BATCH, SECONDS = Shape(64, 256, 1, False), 128, 24, 32, 0.15  # what is timed
-SHARING = 0.8  # n cores are about n to this power times as fast as one
+IN_PRACTICE = 0.7  # of the timed step's speed: real steps also rotate gradients and sample the softmax
+SHARING = 0.7  # n cores are about n to this power times as fast as one
 
 
 def training_speed(course: Course) -> float:
@@ -29,7 +30,7 @@ def training_speed(course: Course) -> float:
     if device.type == "cuda":
         return GPU_SPEED
     bf16 = course.precision == "auto" and not course.plain and fastest_dtype(device) == torch.bfloat16
-    return _one_core("auto" if bf16 else "fp32", course.plain) * hardware.cores() ** SHARING
+    return _one_core("auto" if bf16 else "fp32", course.plain) * IN_PRACTICE * hardware.cores() ** SHARING
 
 
 @functools.cache
