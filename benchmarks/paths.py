@@ -14,12 +14,13 @@ from textgen.training import step as plain_step
 from textgen.training.plan import make_plan
 from textgen.training.race import Race
 
-STEPS = 12
+STEPS = 8
+SIZES = {"hidden": 256, "embedding": 128, "batch": 64, "window": 24}
 
 
 def _training(corpus, cell, without=lambda race: None, **choices):
-    """A function that takes some steps of the default 30-second race's `cell`."""
-    plan = make_plan(corpus, resolve(choices))
+    """A function that takes some steps of one cell."""
+    plan = make_plan(corpus, resolve(choices if "recipe" in choices else SIZES | choices))
     race = Race(corpus, replace(plan, shapes={cell: plan.shapes[cell]}))
     without(one := race.learners[cell])
     batches, one.optimizer.steps = race.batches(0), 50
@@ -54,7 +55,7 @@ def _whole_logits(features, weight, bias, targets, _):
 
 def paths(_):
     hardware.prepare_thread(1)
-    letters, words = textgen.load_corpus("shakespeare"), textgen.load_corpus("ptb")
+    letters, words = textgen.load_corpus("shakespeare"), textgen.load_corpus("ag-news")
     [model] = textgen.load("ag-news/lstm")
     text = textgen.generate(model, length=10_000, seed=0)[0].text
 
@@ -64,9 +65,8 @@ def paths(_):
 
     for cell in ("rnn", "lstm", "gru"):
         gain(f"whole-window {cell}", _training(letters, cell, _unfused), _training(letters, cell))
-    usual, exact = _training(words, "lstm"), _training(letters, "gru", precision="fp32")
-    gain("bf16", _training(words, "lstm", precision="fp32", hidden=None), usual)
-    gain("oneDNN's products, in fp32", _patched(exact, arithmetic, "_has_onednn", lambda: False), exact)
+    usual = _training(words, "lstm")
+    gain("bf16", _training(words, "lstm", precision="fp32"), usual)
     gain("the sampled softmax", whole := _training(words, "lstm", negatives=0), usual)
     gain("updates of the used rows only", _training(words, "lstm", _dense_rows), usual)
     gain("the loss in chunks", _patched(whole, loss, "cross_entropy", _whole_logits), whole)
@@ -79,6 +79,7 @@ def paths(_):
     def write():
         textgen.generate(model, length=500)
 
+    gain("oneDNN's products, in scoring", _patched(score, arithmetic, "_has_onednn", lambda: False), score)
     gain("stretches side by side", _patched(score, network, "FEWEST_ROWS", 10**9), score)
     exact_write = _patched(write, step.FastSteps, "for_temperature", lambda self, _: self.exact)
     gain("the ONNX step", _patched(write, steps, "fast_steps", lambda *_: None), exact_write)

@@ -37,14 +37,17 @@ def step_graph(network: Network, rounded: bool = False, whole: bool = False) -> 
     ids, state = torch.tensor([[3, 4]]), network.zero_state(2)
     inputs = {"ids": ids} | {f"state{i}": part for i, part in enumerate(parts_of(state))}
     # A gate damps the errors of rounding. In another cell they can grow from step to step.
-    parts = [network.output, *([network.recurrent] if network.cell in (LSTM, GRU) else [])] if rounded else []
+    parts = (
+        [network.output, *([network.recurrent, network.projection] if network.cell in (LSTM, GRU) else [])]
+        if rounded
+        else []
+    )
     large = {id(w) for part in parts for w in part.parameters() if w.numel() > WORTH_ROUNDING}
     with torch.no_grad(), _Recorder(inputs, large) as recorder:
         logits, after = network(ids, state)
     outputs = {"logits": logits} | {f"next_state{i}": part for i, part in enumerate(parts_of(after))}
-    recorder.nodes += [
-        helper.make_node("Identity", [recorder.name(t)], [name]) for name, t in outputs.items()
-    ]
+    for name, tensor in outputs.items():
+        recorder.name_output(tensor, name)
 
     def describe(name: str, tensor: Tensor) -> Any:
         shape = tensor.shape[2 if name in ("ids", "logits") else 1 :]  # the graph has no time axis
@@ -133,6 +136,16 @@ class _Recorder(TorchFunctionMode):
         outputs = [f"{kind}{len(self.nodes)}_{i}" for i in range(count)]
         self.nodes.append(helper.make_node(kind, list(map(self.name, inputs)), outputs, **attributes))
         return outputs
+
+    def name_output(self, tensor: Tensor, name: str) -> None:
+        """Rename a wire if a node writes it, which saves a copy."""
+        wire = self.name(tensor)
+        if wire.startswith(("state", "next_state", "constant")):
+            self.nodes.append(helper.make_node("Identity", [wire], [name]))
+            return
+        for names in (each for node in self.nodes for each in (node.input, node.output)):
+            names[:] = [name if each == wire else each for each in names]
+        self.wires = {key: (name if old == wire else old, t) for key, (old, t) in self.wires.items()}
 
     def name(self, value: Any) -> str:
         """A value that does not follow from the inputs, such as a weight, becomes a constant."""

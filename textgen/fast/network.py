@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
@@ -114,7 +114,7 @@ def candidates(network: Network) -> list[FastNetwork]:
     ]
 
 
-_fused_before: WeakSet[Network] = WeakSet()
+_fused: WeakKeyDictionary[Network, trial.Code] = WeakKeyDictionary()  # as it was when it passed
 
 
 @torch.no_grad()
@@ -122,7 +122,9 @@ def fast_network(network: Network, plain: bool = False) -> FastNetwork | None:
     """A fast network that stands for this one as it is now, if there is one."""
     if not trial.allowed(network, plain):
         return None
-    ids, state = trial.trial_input(network, steps=1 if network in _fused_before else trial.STEPS)
+    if (code := trial.Code(network)).is_like(_fused.get(network)):
+        return FastNetwork(network, fused=True)
+    ids, state = trial.trial_input(network, trial.STEPS)
     logits, after = network(ids, state)
 
     def results(fast: FastNetwork) -> list[Tensor]:
@@ -132,6 +134,6 @@ def fast_network(network: Network, plain: bool = False) -> FastNetwork | None:
     for fast in candidates(network):
         if trial.agrees(lambda: results(fast), [logits, *parts_of(after)]):  # noqa: B023
             if fast.fused:
-                _fused_before.add(network)
+                _fused[network] = code
             return fast
     return None

@@ -62,6 +62,7 @@ class FastSteps:
 
     def __init__(self, network: Network, threads: int) -> None:
         self.threads, self.digest = threads, _digest(network)
+        self.code = trial.Code(network)
         self.exact = OnnxStep(network, False, threads)
         worth_it = network.sizes().multiply_adds > WORTH_ROUNDING
         self.rounded = OnnxStep(network, True, threads) if worth_it else None
@@ -89,8 +90,8 @@ class FastSteps:
         return math.sqrt(divergence / MOST_DIVERGENCE)  # errors in the logits grow as 1 / T
 
     @torch.no_grad()
-    def stands_for(self, network: Network, steps: int = trial.STEPS) -> bool:
-        ids, start = trial.trial_input(network, steps)
+    def stands_for(self, network: Network) -> bool:
+        ids, start = trial.trial_input(network, trial.STEPS)
         logits, after = network(ids, start)
 
         def results() -> list[Tensor]:
@@ -111,11 +112,8 @@ def fast_steps(network: Network, threads: int, plain: bool = False) -> FastSteps
         return None
     try:
         kept = _kept.get(network)
-        if (
-            kept
-            and (kept.threads, kept.digest) == (threads, _digest(network))
-            and kept.stands_for(network, 1)
-        ):
+        same_weights = kept and (kept.threads, kept.digest) == (threads, _digest(network))
+        if kept and same_weights and (trial.Code(network).is_like(kept.code) or kept.stands_for(network)):
             return kept
         steps = FastSteps(network, threads)
     except Exception:

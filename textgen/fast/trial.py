@@ -6,20 +6,23 @@ one of the private calls used here all have the same effect: the plain path runs
 """
 
 import logging
+import operator
 import os
+import sys
 from collections.abc import Callable, Sequence
+from types import FunctionType
 
 import torch
 from torch import Tensor, nn
 
-from textgen.models.cells import LSTM
+from textgen.models.cells import BUILT_IN, LSTM
 from textgen.models.dropout import Dropout
 from textgen.models.network import Network
 from textgen.models.state import State
 
 TOLERANCE = 1e-4  # of each result's size; rounding in fp32 is a hundred times less
 GPU_TOLERANCE = 5e-3  # cuDNN multiplies fp32 numbers with fewer digits
-STEPS = 6  # in a network's first trial. Later ones, which look for a change, take one step
+STEPS = 6
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 Results = Sequence[Tensor]
 
@@ -47,6 +50,31 @@ def agrees(fast: Callable[[], Results], plain: Results, tolerance: float = TOLER
     except Exception:
         logging.getLogger("textgen").debug("A fast path failed its trial", exc_info=True)
         return False
+
+
+class Code:
+    """The objects that make up a built-in network's code and settings, as they are at one moment.
+
+    While none of them has been replaced, a trial that was passed need not be taken again.
+    """
+
+    def __init__(self, network: Network) -> None:
+        modules = list(network.modules())
+        classes = [each for module in modules for each in type(module).__mro__[:-2]]  # below nn.Module
+        spaces = [
+            *modules,
+            *dict.fromkeys(classes),
+            sys.modules[LSTM.__module__],
+            sys.modules[Network.__module__],
+        ]
+        values = [*modules[1:], *classes, *(value for space in spaces for value in vars(space).values())]
+        # A notebook's autoreload keeps a function and swaps its code.
+        self.objects = [value.__code__ if isinstance(value, FunctionType) else value for value in values]
+        self.known = network.cell in BUILT_IN.values()  # a cell of one's own may depend on anything
+
+    def is_like(self, other: "Code | None") -> bool:
+        theirs = other.objects if other and self.known else []
+        return len(theirs) == len(self.objects) and all(map(operator.is_, theirs, self.objects))
 
 
 def trial_input(network: Network, steps: int) -> tuple[Tensor, State]:

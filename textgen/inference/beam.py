@@ -31,15 +31,19 @@ def search(model: Model, typed: str, settings: Search, steps: Steps | None = Non
     for _ in range(settings.length):
         room = settings.width - len(found)
         logits -= logits.max(-1, keepdims=True)
-        totals = (scores - np.log(np.exp(logits).sum(-1)))[:, None] + logits[:, EOS:]  # [beams, tokens]
-        totals, choices = totals.ravel(), totals.shape[1]
-        kept = np.flatnonzero(
-            totals >= np.partition(totals, -min(room, len(totals)))[-min(room, len(totals))]
+        bases = scores - np.log(np.exp(logits).sum(-1))  # a path's score is its beam's base plus its logit
+        logits[:, :EOS] = -np.inf
+        # The best beam's own best tokens could fill the room, so nothing below them can be kept.
+        best, count = bases.argmax(), min(room, logits.shape[1])
+        floor = bases[best] + np.partition(logits[best], -count)[-count] if count == room else -np.inf
+        parents, tokens = np.divmod(
+            np.flatnonzero(logits >= (floor - bases - 1e-3).astype(np.float32)[:, None]), logits.shape[1]
         )
-        kept = kept[np.argsort(-totals[kept], kind="stable")[:room]]
-        if not len(kept := kept[np.isfinite(totals[kept])]):
+        totals = bases[parents] + logits[parents, tokens]
+        kept = np.argsort(-totals, kind="stable")[: min(room, np.isfinite(totals).sum())]
+        if not len(kept):
             raise overflowed()
-        parents, tokens = kept // choices, kept % choices + EOS
+        parents, tokens = parents[kept], tokens[kept]
         paths, scores = np.column_stack([paths[parents], tokens]), totals[kept]
         ended = tokens == EOS
         found += zip(paths[ended].tolist(), scores[ended].tolist(), strict=True)

@@ -21,24 +21,26 @@ GREEDY = 1e-6  # a temperature below this always takes the likeliest token
 
 def logits_to_probs(logits: Array, temperature: float, top_k: int = 0, top_p: float = 1.0) -> Array:
     """softmax(logits / temperature), cut to the top k and then to the top p. logits: [vocabulary]."""
-    logits = logits.copy()
-    logits[UNK] = logits[PAD] = logits[BOS] = -np.inf  # these markers are never drawn
-    best = logits.argmax()
-    if not math.isfinite(logits[best]):
+    scaled = logits * (1 / max(temperature, GREEDY))
+    scaled[UNK] = scaled[PAD] = scaled[BOS] = -np.inf  # these markers are never drawn
+    best = scaled.argmax()
+    if not math.isfinite(scaled[best]):
         raise overflowed()
     if temperature < GREEDY:
-        return (np.arange(len(logits)) == best).astype(np.float32)
+        return (np.arange(len(scaled)) == best).astype(np.float32)
 
-    probs = np.exp((logits - logits[best]) / temperature)  # at most 1, so it cannot overflow
+    scaled -= scaled[best]  # so that exp cannot overflow
+    probs = np.exp(scaled)
     if 0 < top_k < len(probs):
-        kth_largest = np.partition(logits, -top_k)[-top_k]
-        probs *= logits >= kth_largest
+        kth_largest = np.partition(scaled, -top_k)[-top_k]
+        probs *= scaled >= kth_largest
     if top_p < 1:  # keep the fewest tokens that together hold top_p
         ranked = np.sort(probs)[::-1]
         held = ranked.cumsum()
         smallest_kept = ranked[held.searchsorted(top_p * held[-1])]
         probs *= probs >= smallest_kept
-    return probs / probs.sum()
+    probs *= 1 / probs.sum()
+    return probs
 
 
 def sample(probs: Array, random: np.random.Generator) -> int:

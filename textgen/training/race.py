@@ -159,11 +159,9 @@ class Race:
     def _start_samples(self) -> None:
         with self.timetable.aside("sample"):
             if self.waits_for_samples:
-                for cell, text in self._each(
-                    lambda each: self._write(each.network), among=self._sound()
-                ).items():
+                for cell in self._sound():  # one by one: threads would only fight over the interpreter
                     self._writing[cell] = Future()
-                    self._writing[cell].set_result(text)
+                    self._writing[cell].set_result(self._write(self.learners[cell].network))
             elif not self._writing:
                 copies = {cell: self.model(cell, latest=True).network for cell in self._sound()}
                 self._writing = {
