@@ -1,6 +1,8 @@
 """Read a prompt into a model, once."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 from textgen.data.files import read_text
 from textgen.data.subwords import BYTES
 from textgen.data.tokenizer import END
-from textgen.data.vocabulary import BOS, EOS, UNK
+from textgen.data.vocabulary import BOS, EOS, UNK, Vocabulary
 from textgen.fast.network import fast_network
 from textgen.inference.scoring import ends_at_line_breaks
 from textgen.inference.step import Array, Steps
@@ -40,9 +42,17 @@ def only(logits: Array, allowed: NDArray[np.intp]) -> Array:
     return kept
 
 
+_in_order: WeakKeyDictionary[Vocabulary, list[str]] = WeakKeyDictionary()
+
+
 def starting_with(model: Model, start: str) -> NDArray[np.intp]:
-    tokens = enumerate(model.vocabulary.tokens)
-    return np.array([i for i, t in tokens if t.startswith(start) and i > EOS and t not in BYTES], np.intp)
+    """The ids of the tokens that begin with `start`. In alphabetical order they stand together."""
+    vocabulary = model.vocabulary
+    if vocabulary not in _in_order:
+        _in_order[vocabulary] = sorted(set(vocabulary.tokens[EOS + 1 :]) - BYTES.keys())
+    tokens = _in_order[vocabulary]
+    last = bisect_right(tokens, start, key=lambda token: token[: len(start)])
+    return vocabulary.encode(tokens[bisect_left(tokens, start) : last]).astype(np.intp)
 
 
 def tokens_of(model: Model, typed: str) -> list[str]:
