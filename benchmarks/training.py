@@ -12,7 +12,7 @@ from textgen.models.hardware import cores
 from textgen.settings import resolve
 from textgen.training.plan import make_plan
 
-UNTUNED = {"text8": {}, "python-source": {}, "tang-poems": {}}  # no constant of the plan was chosen on these
+CORPORA = {"text8": {}, "python-source": {}, "tang-poems": {}}
 
 
 def _race(name, work, corpus, budget, figure, goal, seeds, cells="lstm"):
@@ -51,7 +51,7 @@ def t5(seeds):
 def _against_other_sizes(seconds, seeds):
     """The plan, against half and double its width and batch. Set CPU_CORES=1 for one core."""
     torch.set_num_threads(cores())
-    for corpus, reading in UNTUNED.items():
+    for corpus, reading in CORPORA.items():
         choices = {"cells": "lstm", "seconds": seconds, **reading}
         plan = make_plan(textgen.load_corpus(corpus, reading), resolve(choices))
         shape, perplexities = plan.shapes["lstm"], {}

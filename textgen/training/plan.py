@@ -28,7 +28,7 @@ WINDOW, LONG_WINDOW = 24, 48  # the long one pays once there is more than twice 
 USUAL_STEP, GPU_STEP, FEWEST_ROWS = 1536, 12_288, 4  # tokens, tokens and windows
 STEPS_PER_EPOCH = 32  # at least, so that a step covers a small part of the text
 
-USUAL_WIDTH = 256
+USUAL_WIDTH, LETTERS_WIDTH = 256, 288  # for a large vocabulary, and for a small one
 # With less than the usual work, width and batch shrink as the first power of it.
 # With more, width grows as the second.
 SHRINKING, GROWTH = 0.45, 0.28
@@ -99,7 +99,7 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
     on_gpu = hardware.choose_device(course.device).type == "cuda"
     all_work = course.seconds * training_speed(course) if course.seconds else math.inf
 
-    course, remarks = _choose_batch(course, size, all_work / len(classes), on_gpu)
+    course, remarks = _choose_batch(course, size, all_work / len(classes), large, on_gpu)
     most_tokens = _budget_in_tokens(course, size)
     work = min(all_work / len(classes), _work_for(most_tokens))  # for each cell
     shapes = {cell: _choose_shape(cell, choices, work, size, vocabulary) for cell in classes}
@@ -159,11 +159,12 @@ def _classes(choices: Choices, start_from: Sequence[Model], own: Cells) -> dict[
     return earlier or {name: known[name] for name in names}
 
 
-def _choose_batch(course: Course, size: int, work: float, on_gpu: bool) -> tuple[Course, list[Message]]:
+def _choose_batch(
+    course: Course, size: int, work: float, large: bool, on_gpu: bool
+) -> tuple[Course, list[Message]]:
     """With little work to spend, smaller batches give more steps. A short text may not fill even one."""
-    most = min(
-        size / STEPS_PER_EPOCH, GPU_STEP if on_gpu else USUAL_STEP * min(1, work / USUAL_WORK) ** SHRINKING
-    )
+    filled = min(1, work / USUAL_WORK * (1 if large else 2)) ** SHRINKING
+    most = min(size / STEPS_PER_EPOCH, GPU_STEP if on_gpu else USUAL_STEP * filled)
     planned = min(course.steps * most or math.inf, course.epochs * size or math.inf)
     is_long = min(work, _work_for(planned)) > 2 * USUAL_WORK and most >= USUAL_STEP
     window = course.window or (LONG_WINDOW if is_long else WINDOW)
@@ -182,6 +183,8 @@ def _choose_shape(cell: str, choices: Choices, work: float, size: int, vocabular
     """With more work to spend a wider network pays, until the text is too short to fill it."""
     large = vocabulary > LARGE_VOCABULARY
     by_work = USUAL_WIDTH * (work / USUAL_WORK) ** (GROWTH if work > USUAL_WORK else SHRINKING)
+    if not large:  # a model of letters has no embedding to fill, and suffers more from being narrow
+        by_work = LETTERS_WIDTH * (work / USUAL_WORK) ** GROWTH
     by_text = WIDTH_PER_ROOT[large] * size ** (1 / 3)
     width = _between(NARROWEST, min(by_work, by_text), WIDEST)
     embedding = _rounded(width / 2 if large else _between(48, vocabulary / 4, width / 2), 16)
