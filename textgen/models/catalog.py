@@ -1,6 +1,7 @@
 """Find models by the names that users type."""
 
 from pathlib import Path
+from typing import Any
 
 from textgen.messages import TextgenError
 from textgen.models.checkpoint import Model, load_model
@@ -27,9 +28,8 @@ def load(name: str | Path, cells: Cells = ()) -> list[Model]:
 
     `cells` supplies the classes of any cells of one's own.
     """
-    cells = [
-        cell for cell in ([cells] if isinstance(cells, type) else cells) if not isinstance(cell, str)
-    ]  # so that `train`'s list will do
+    given: Any = cells  # whatever `train` takes will do: a lone class, or names among the classes
+    cells = [cell for cell in ([given] if isinstance(given, type) else given) if not isinstance(cell, str)]
     sets = shipped_sets()
     shipped = {f"{group}/{path.stem}": path for group, paths in sets.items() for path in paths}
     if found := [load_model(p, key) for key, p in shipped.items() if name in (key, p.parent.name)]:
