@@ -52,7 +52,7 @@ def losses_at(
 
 def text_losses(network: Network, ids: Ids, plain: bool = False) -> Iterator[Array]:
     """The losses of one text's tokens, in order, some at a time."""
-    text = torch.from_numpy(np.append(BOS, ids))[:, None].to(network.device)
+    text = torch.from_numpy(np.append(np.int64(BOS), ids))[:, None].to(network.device)
     for losses in losses_at(network, text[:-1], text[1:], fast_network(network, plain)):
         yield losses.cpu().numpy()
 
@@ -225,7 +225,7 @@ def spelling(model: Model, result: Score, first: int | None = None) -> list[str]
 
 def guesses(model: Model, ids: Ids, count: int = 3) -> list[list[tuple[str, float]]]:
     """What the model expected in place of each token: its likeliest tokens and their probabilities."""
-    inputs, found = torch.from_numpy(np.append(BOS, ids[:-1]))[:, None], []
+    inputs, found = torch.from_numpy(np.append(np.int64(BOS), ids[:-1]))[:, None], []
     for logits in logits_at(model.network, inputs, inputs >= 0, fast_network(model.network)):
         best = logits.softmax(-1)[:, EOS:].topk(min(count, logits.shape[1] - EOS))
         for row, chances in zip((best.indices + EOS).tolist(), best.values.tolist(), strict=True):
