@@ -35,7 +35,9 @@ def fetch(name: str, progress: Progress | None = None) -> dict[str, Path]:
         return files
     corpus = NAMED[name]
     if not corpus.url:
-        raise TextgenError("{name} has no download. Build it with: python scripts/{name}.py", name=name)
+        raise TextgenError(
+            "{name} has no download. The top of scripts/{name}.py says how to build it.", name=name
+        )
     try:
         hub = _load_dataset(corpus.url, Limit(MOST_BYTES)) if corpus.url.startswith("hf:") else None
         # The training file goes last: once it exists, the corpus counts as complete.

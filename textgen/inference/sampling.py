@@ -35,9 +35,10 @@ def logits_to_probs(logits: Array, temperature: float, top_k: int = 0, top_p: fl
         kth_largest = np.partition(scaled, -top_k)[-top_k]
         probs *= scaled >= kth_largest
     if top_p < 1:  # keep the fewest tokens that together hold top_p
-        ranked = np.sort(probs)[::-1]
-        held = ranked.cumsum()
-        smallest_kept = ranked[held.searchsorted(top_p * held[-1])]
+        total = probs.sum()
+        too_small = (1 - top_p) * total / len(probs)  # all those below this hold under 1 - top_p together
+        ranked = np.sort(probs.compress(probs > too_small))[::-1]
+        smallest_kept = ranked[ranked[:-1].cumsum().searchsorted(top_p * total)]
         probs *= probs >= smallest_kept
     probs *= 1 / probs.sum()
     return probs
