@@ -20,12 +20,12 @@ class Browser:
         self.frame = next(c["id"] for c in config["components"] if c["props"].get("elem_id") == "frame")
 
     async def admitted(self):
-        [self.token] = (await self.event("admit", ["", ""]))[2]
+        [self.token] = (await self.event("admit", ["", ""], self.session))[2]
         return self
 
-    async def event(self, name, data):
-        """An event in Gradio's queue."""
-        session, started, first = secrets.token_hex(6), time.perf_counter(), None
+    async def event(self, name, data, session=""):
+        """An event in Gradio's queue, from the page's session or else from a new client's."""
+        session, started, first = session or secrets.token_hex(6), time.perf_counter(), None
         joining = {"data": data, "fn_index": self.events[name], "session_hash": session}
         (await self.client.post("gradio_api/queue/join", json=joining)).raise_for_status()
         async with self.client.stream("GET", f"gradio_api/queue/data?session_hash={session}") as response:

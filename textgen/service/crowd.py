@@ -1,9 +1,10 @@
 """Write everybody's texts together: all the streams of one model advance as one batch."""
 
 import asyncio
+import math
 import threading
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakKeyDictionary
 
@@ -16,11 +17,16 @@ from textgen.models.network import Network
 from textgen.settings import Sampling
 
 TURN_SECONDS = 0.01  # that one batch runs before streams may join, and other models have a turn
-FIRST_LOOK, BETWEEN_LOOKS = 0.005, 0.1  # seconds, for whoever follows a text
+PAUSE_SECONDS = 0.04
+# In seconds: how often a text is looked at, and how often it is shown. Both slow down in a crowd.
+BETWEEN_LOOKS, BETWEEN_FRAMES = 0.005, 0.1
 
 
 class Crowd:
-    def __init__(self) -> None:
+    """`unanswered` counts the requests that have no first answer yet, such as prompts still to be read."""
+
+    def __init__(self, unanswered: Callable[[], int] = lambda: 0) -> None:
+        self._unanswered = unanswered
         self._steps: WeakKeyDictionary[Network, Steps] = WeakKeyDictionary()
         self._streams: dict[Step, list[Generation]] = {}  # a step is here while a thread has its turn booked
         self._errors: dict[Generation, Exception] = {}
@@ -54,12 +60,12 @@ class Crowd:
                     self._threads.submit(self._turn, text.step, 1)
                 self._streams.setdefault(text.step, []).append(text)
         try:
-            shown = -BETWEEN_LOOKS
+            shown = -math.inf
             while not all(text.done and len(text.pieces) == text.tokens for text in texts):
-                await asyncio.sleep(FIRST_LOOK * (1 + self.busy / 20))
+                await asyncio.sleep(BETWEEN_LOOKS * (slowing := 1 + self.busy / 40))
                 if error := next((self._errors[text] for text in texts if text in self._errors), None):
                     raise error
-                if time.monotonic() - shown > BETWEEN_LOOKS and all(text.pieces for text in texts):
+                if time.monotonic() - shown > BETWEEN_FRAMES * slowing and all(text.pieces for text in texts):
                     yield
                     shown = time.monotonic()
             yield
@@ -77,6 +83,8 @@ class Crowd:
         self._threads.shutdown(wait=False)
 
     def _turn(self, step: Step, tokens: int) -> None:
+        if self._unanswered():  # they go first, and the batch is then the fuller for it
+            time.sleep(PAUSE_SECONDS)
         with self._lock:
             texts = list(self._streams[step])
         began, failure = time.perf_counter(), None

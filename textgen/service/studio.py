@@ -52,7 +52,8 @@ class Studio(Workshop):
         self._held.enter_context(locked(home, "a textgen server"))
         super().__init__(home, cells, self.give_way)
         self.identities, self.results = Identities(home), Results(self.library.models)
-        self.workers, self.crowd = Workers(), Crowd()
+        self.workers = Workers()
+        self.crowd = Crowd(self.workers.quick_waiting)
         self._closing = False
 
     def close(self, patience: float = 30) -> None:

@@ -22,7 +22,6 @@ from textgen.ui.wiring import Effect, Form, Tab
 Reply = dict[str, Any]  # an Effect, with "more": the call's id, if it has not ended
 _HELD_SECONDS = 1.0  # the longest that a request waits: a browser has only six connections
 _ABANDONED_SECONDS = 15.0
-_FRAMES_A_SECOND = 120  # over all the calls that stream
 
 
 @dataclass
@@ -84,8 +83,6 @@ class Calls:
                     call.unsent.pop("wait", None)
                     call.unsent |= {"html": reply} if isinstance(reply, Html) else reply
                     call.news.set()
-                    if "wait" in call.unsent:  # more is to come: share the frames among all who wait
-                        await asyncio.sleep(len(self._going) / _FRAMES_A_SECOND)
         except Exception as error:
             message = terms.with_labels(explain(error))
             # Only a refusal that may pass by itself gets a button to try again.
