@@ -11,6 +11,7 @@ import httpx
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
+from plotly.offline import get_plotlyjs
 
 import textgen
 from tests.helpers import STORY
@@ -55,6 +56,13 @@ def test_the_documented_client_example_runs(server, capsys):
     assert [row["loss"] for row in names["scores"]] == pytest.approx(
         [score.loss for score in expected], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("encoding", ["br, gzip", "gzip", "identity"])
+def test_plotlys_script_arrives_whole_packed_or_not(server, encoding):
+    reply = httpx.get(server.url + "plotly.min.js", headers={"Accept-Encoding": encoding})
+    assert reply.text == get_plotlyjs() and "javascript" in reply.headers["content-type"]
+    assert reply.headers.get("content-encoding") == (None if encoding == "identity" else "gzip")
 
 
 def test_a_seed_gives_the_same_text_in_a_crowd_and_errors_are_clear(server):

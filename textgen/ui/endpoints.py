@@ -1,6 +1,8 @@
 """What is served beside the page: the two HTTP endpoints of docs/http.md, downloads and plotly."""
 
 import contextlib
+import functools
+import gzip
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -16,6 +18,14 @@ from textgen.messages import TextgenError
 from textgen.service.results import Scored
 from textgen.service.studio import Studio
 from textgen.settings import Sampling
+
+_PLOTLY = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
+
+
+@functools.cache
+def _packed_plotly() -> bytes:
+    """Gradio would compress its megabytes anew for each visitor, while all the others wait."""
+    return gzip.compress(_PLOTLY.read_bytes(), 4)
 
 
 def _stranger() -> str:
@@ -66,9 +76,12 @@ def routes(studio: Studio) -> list[Route]:
                 return StreamingResponse(pieces, media_type=kind, headers=headers)
         return JSONResponse({"detail": "Not found."}, 404)
 
-    def plotly_js(_: Request) -> Response:
-        script = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
-        return FileResponse(script, headers={"Cache-Control": "max-age=86400"})
+    async def plotly_js(request: Request) -> Response:
+        headers = {"Cache-Control": "max-age=86400", "Vary": "Accept-Encoding"}
+        if "gzip" not in request.headers.get("accept-encoding", ""):
+            return FileResponse(_PLOTLY, headers=headers)
+        headers["Content-Encoding"] = "gzip"
+        return Response(_packed_plotly(), media_type="text/javascript", headers=headers)
 
     def chinese(request: Request) -> Response:
         here = "../" if request.scope["path"].endswith("/") else "./"
