@@ -148,7 +148,8 @@ def test_after_kill_9_every_file_loads_and_the_run_resumes(tmp_path):
     program = (
         "import sys, textgen, textgen.training.folder as folder\n"
         "folder.FIRST_SAVE = folder.BETWEEN_SAVES = folder.TRAINING_PER_SAVE = 0\n"
-        "textgen.train('python-docs', sys.argv[1], steps=10**6, hidden=16, batch=2, resume=True)"
+        "textgen.train('python-docs', sys.argv[1], steps=10**6, hidden=16, batch=2, resume=True, "
+        "sample_length=0)"
     )
     steps = 0
     for delay in (0.05, 0.13, 0.31):

@@ -1,6 +1,7 @@
 """The ten questions, their recordings, and the students' own experiments."""
 
 import asyncio
+import itertools
 import json
 import re
 import shlex
@@ -87,7 +88,9 @@ def test_a_short_run_has_the_recordings_settings_and_numbers(name, monkeypatch):
     assert any(short in each.recordings for each in shown)
 
 
-def test_a_recording_is_what_the_code_gives_today(data):
+def test_a_recording_is_what_the_code_gives_today(data, monkeypatch):
+    batches = Windows.__call__  # only the start is compared, as rounding takes two runs apart later
+    monkeypatch.setattr(Windows, "__call__", lambda *arguments: itertools.islice(batches(*arguments), 300))
     again = record(replace(q05_lower.EXPERIMENT, seeds=1))
     recorded = stored(q05_lower.EXPERIMENT).seeds[0]
     assert again["held-out"].middle[:8] == pytest.approx(recorded["held-out"][:8], abs=0.05)

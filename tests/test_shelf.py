@@ -55,7 +55,7 @@ def test_a_home_of_version_1_opens_whole_scores_as_it_did_and_resumes(tmp_path):
 def test_everything_survives_a_restart_and_the_list_loads_no_weights(studio, tmp_path, trained, monkeypatch):
     upload = studio.add_upload("a", [("../../a.txt", file(tmp_path, "a.txt", STORY)[1])])
     imported = studio.add_import("a", [("x", trained / "rnn.safetensors")])
-    run = under_way(studio, "a", studio.start_run("a", request(upload, steps=900, batch=2)))
+    run = under_way(studio, "a", studio.start_run("a", request(upload, steps=900, batch=2, window=4)))
     studio.rename("a", run, " 大\n一点\x1b ")
     with restarted(studio) as again:
         with monkeypatch.context() as cheap:
