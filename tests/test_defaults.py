@@ -163,6 +163,15 @@ def test_the_machines_speed_is_measured_once_and_sizes_only_a_budget_in_seconds(
     assert slow.shapes["lstm"].hidden < quick.shapes["lstm"].hidden
 
 
+@pytest.mark.parametrize(
+    ("choices", "schedule"),
+    [({"epochs": 3}, "decay"), ({"epochs": 9}, "average"), ({"epochs": 9, "optimizer": "adam"}, "decay")],
+)
+def test_only_a_run_of_many_epochs_ends_by_averaging(choices, schedule):
+    plan = make_plan(textgen.load_corpus(Text(STORY)), resolve(choices))
+    assert {each.schedule for each in plan.learning.values()} == {schedule}
+
+
 def test_a_value_for_one_cell_leaves_the_others_the_recipes():
     choices = resolve({"recipe": "sentences", "rate": "lstm=100", "hidden": {"gru": 9}})
     plan = make_plan(textgen.load_corpus(Text(STORY), choices), choices)

@@ -102,8 +102,8 @@ def test_soap_is_adam_along_the_gradients_principal_axes_as_they_turn():
         if number in (1, 4, 10):
             earlier, axes = axes, torch.linalg.eigh(covariance).eigenvectors
             square = square @ (earlier.T @ axes) ** 2  # the variance of a sum of independent parts
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * (gradient @ axes) ** 2
-        step = (mean @ axes) / (1 - 0.9**number) / (square / (1 - 0.999**number)).sqrt()
+        mean, square = 0.8 * mean + 0.2 * gradient, 0.999 * square + 0.001 * (gradient @ axes) ** 2
+        step = (mean @ axes) / (1 - 0.8**number) / (square / (1 - 0.999**number)).sqrt()
         weight = weight * (1 - 0.01 * 0.1) - 0.01 * step @ axes.T
     torch.testing.assert_close(after, weight.float(), atol=2e-4, rtol=0)
 
@@ -112,6 +112,29 @@ def test_the_default_schedule_warms_up_holds_and_falls_to_zero():
     learner = Learner(network(), settings("sgd", schedule="decay", rate=2), Course(window=4), torch.ones(10))
     rates = [learner.rate(step, step / 100) for step in (1, 5, 10, 30, 65, 100)]
     assert rates == pytest.approx([0.2, 1, 2, 2, 1, 0])
+
+
+def test_averaging_holds_half_the_rate_and_checks_and_keeps_the_mean_of_the_late_weights():
+    ids = torch.randint(3, 10, (5, 6), generator=torch.Generator().manual_seed(0))
+    batch, course = Batch(ids[:-1], ids[1:], torch.ones(6, dtype=bool)), Course(window=4, precision="fp32")
+    learner = Learner(network(), settings("sgd", schedule="average", rate=2), course, torch.ones(10))
+    reference = torch.optim.swa_utils.AveragedModel(network())
+    for step in range(1, 41):
+        learner.learn([batch], [step / 40])
+        if step in (28, 32, 36, 40):
+            reference.update_parameters(learner.network)
+    rates = [rate for *_, rate in learner.standing.unplotted]
+    assert rates[9:12] == pytest.approx([2] * 3) and rates[25:] == pytest.approx([1] * 15)
+
+    own = learner.network.output.bias.clone()
+    learner.review(loss := learner.loss_on(batch))
+    expected = nn.functional.cross_entropy(reference(batch.inputs)[0].flatten(0, 1), batch.targets.flatten())
+    assert loss == pytest.approx(expected.item(), abs=1e-5)
+    torch.testing.assert_close(learner.best, reference.module.state_dict())
+    assert torch.equal(learner.network.output.bias, own) and not own.allclose(learner.best["output.bias"])
+
+    learner.learn([batch] * 4, [0.3] * 4)  # as after resuming with a longer budget
+    torch.testing.assert_close(learner.latest(), learner.network.state_dict())
 
 
 @pytest.mark.fast

@@ -61,6 +61,23 @@ def test_the_cells_see_the_same_tokens_under_each_kind_of_budget(budget):
         assert results[0]["steps"] == budget.get("steps", pytest.approx(32, abs=5))
 
 
+def test_cells_on_threads_of_their_own_learn_what_they_learn_in_turn(monkeypatch):
+    def race(cores):
+        threads = set()
+        monkeypatch.setattr(hardware, "cores", lambda: cores)
+        trained = textgen.train(
+            Text(STORY),
+            steps=12,
+            dropout=0.2,
+            watch=lambda *_: threads.update(threading.enumerate()),
+            **SMALL,
+        )
+        return trained, sum(thread.name.startswith("cell") for thread in threads)
+
+    (in_turn, none), (at_once, several) = race(1), race(2)
+    assert same_weights(in_turn, at_once) and none == 0 and several > 1
+
+
 @pytest.mark.parametrize("order", ["carried", "shuffled", "unshuffled"])
 @pytest.mark.parametrize("size", [50, 2500])
 def test_an_epoch_has_every_token_as_the_true_next_target(order, size):
@@ -112,6 +129,7 @@ def test_dropout_acts_in_training_only():
     [
         {"dropout": 0.2, "weight_drop": 0.2, "tokens": "word", "tie": True, "negatives": 8},
         {"lines": True, "batch": 64, "optimizer": "sgd"},
+        {"schedule": "average", "steps": 34, "cells": "gru"},
         {
             "order": "shuffled",
             "optimizer": "adam",
@@ -123,10 +141,10 @@ def test_dropout_acts_in_training_only():
     ],
 )
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one(choices, tmp_path):
-    settings = {"steps": 60, "batch": 16, "seed": 3, **SMALL, **choices}
+    settings = {"steps": 60, "batch": 16, "seed": 3, "sample_length": 8, **SMALL, **choices}
     unbroken = textgen.train(Text(STORY), **settings)
-    stopped = textgen.train(Text(STORY), tmp_path, watch=stop_at(23), **settings)
-    assert 23 <= stopped.results[0]["steps"] < 60 and stopped.results[0]["valid_loss"] is None
+    stopped = textgen.train(Text(STORY), tmp_path, watch=stop_at(25), **settings)
+    assert 25 <= stopped.results[0]["steps"] < settings["steps"] and stopped.results[0]["valid_loss"] is None
     for model, result in zip(stopped.models, stopped.results, strict=True):
         assert min(model.record["history"]["valid"]["loss"]) == pytest.approx(
             result["valid_estimate"], abs=1e-3

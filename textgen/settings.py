@@ -81,7 +81,7 @@ class Learning(Group):
 
     optimizer: str = setting("soap", "Optimiser", ("soap", "adam", "sgd"))
     rate: float = setting(None, "Learning rate", (1e-7, 1000), per_cell=True)
-    schedule: str = setting("decay", "Rate schedule", ("decay", "constant", "plateau"))
+    schedule: str = setting(None, "Rate schedule", ("decay", "average", "constant", "plateau"))
     slow_start: float = setting(None, "Share of the run for a slow start", (0, 0.9))
     beta2: float = setting(None, "Adam's memory of squared gradients", (0.5, 0.9999))
     clip: float = setting(1.0, "Gradient clipping (0: none)", (0, 1000))

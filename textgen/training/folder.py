@@ -148,7 +148,8 @@ class RunFolder:
                 own = {n.partition(":")[2]: t for n, t in saved.tensors.items() if n.startswith(f"{cell}:")}
                 learner.restore(own, Standing(**header["standings"][cell]))
                 if header["format"] == 1 and "valid" in race.samples:
-                    learner.check_best_again(race.samples["valid"])  # its checks were of other tokens
+                    # Its checks were of other tokens.
+                    learner.standing.best_loss = learner.loss_on(race.samples["valid"], learner.best)
         except (KeyError, TypeError, RuntimeError) as error:
             raise damaged(self.state_path) from error
         return race

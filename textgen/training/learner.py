@@ -30,6 +30,7 @@ from textgen.training.step import next_token_loss, train_step
 
 WARM_UP_STEPS = 10
 DECAY = 0.7  # the last share of the budget, over which the rate falls to zero
+AVERAGE_FROM, AVERAGE_EVERY = 0.65, 4  # a share of the budget, and steps
 PATIENCE = 20  # steps above twice the loss of blind guessing, before a cell has diverged
 HALF_MAX = 65_504  # the largest fp16 number; a weight past it could not be stored
 
@@ -44,6 +45,7 @@ class Standing:
     best_loss: float | None = None
     best_step: int = 0
     halvings: int = 0
+    averaged: int = 0  # how many sets of weights are in the average
     bad_steps: int = 0
     diverged: Divergence | None = None
     unplotted: list[list[float]] = field(default_factory=list)  # loss, norm and rate per step
@@ -55,7 +57,8 @@ class Learner:
         self.network, self.settings, self.device, self.seed = network, settings, network.device, course.seed
         self.generator = torch.Generator(self.device).manual_seed(course.seed)
         self.dropout = Dropout(settings.dropout, settings.weight_drop, self.generator)
-        self.state, self.best, self.standing = network.zero_state(1), self.weights(), Standing()
+        self.state, self.standing, self.best = network.zero_state(1), Standing(), _copy(network.state_dict())
+        self.average = _copy(self.best) if settings.schedule == "average" else {}
 
         adam = fastest_adam(adam_update, self.device) if trial.allowed(plain=course.plain) else adam_update
         self.fast = None
@@ -80,7 +83,9 @@ class Learner:
     def rate(self, number: int, progress: float) -> float:
         settings = self.settings
         share = (progress / settings.slow_start) ** 3 if progress < settings.slow_start else 1
-        if settings.schedule == "decay":
+        if settings.schedule == "average":  # as "decay", but the rate stops falling where averaging starts
+            progress = min(progress, AVERAGE_FROM)
+        if settings.schedule in ("decay", "average"):
             share = min(share, number / WARM_UP_STEPS, (1 - progress) / DECAY)
         return settings.rate * share / 2**self.standing.halvings
 
@@ -99,6 +104,8 @@ class Learner:
                     network, self.optimizer, batch, self.state, self.dropout, rates[-1], self.settings.clip,
                     fast or next_token_loss,
                 )  # fmt: skip
+            if self.average and self.optimizer.steps % AVERAGE_EVERY == 0:
+                self.update_average(share)
             results.append(torch.stack([loss, norm, (batch.targets != PAD).sum()]))
         figures = torch.stack(results).tolist()  # the only wait for a GPU
         standing.seconds += clock() - started
@@ -117,6 +124,17 @@ class Learner:
                 standing.diverged = "too high"
                 return
 
+    def update_average(self, progress: float) -> None:
+        """The mean of the late weights overfits less than the last ones do: Izmailov et al. (2018)."""
+        count = self.standing.averaged = self.standing.averaged + 1 if progress >= AVERAGE_FROM else 0
+        for name, weight in self.network.state_dict().items() if count else ():
+            mean = self.average[name]
+            mean.copy_(mean.lerp(weight, 1 / count) if weight.is_floating_point() else weight)
+
+    def latest(self) -> dict[str, Tensor]:
+        """The weights that are checked and kept: the network's own, or their average once there is one."""
+        return self.average if self.standing.averaged else self.network.state_dict()
+
     def warm_up(self, batch: Batch) -> None:
         """Go through a step's arithmetic and change nothing: its first use is slow, on a GPU above all."""
         with torch.enable_grad():
@@ -124,11 +142,16 @@ class Learner:
             (self.fast or next_token_loss)(self.network, batch, state, Dropout())[0].backward()
         self.network.eval().zero_grad()
 
-    def loss_on(self, batch: Batch) -> float:
-        """The mean loss on a held-out sample, under the full softmax."""
+    def loss_on(self, batch: Batch, weights: dict[str, Tensor] | None = None) -> float:
+        """The mean loss of the latest or the given weights on a held-out sample, under the full softmax."""
         targets = F.pad(batch.targets, (0, 0, len(batch.inputs) - len(batch.targets), 0), value=PAD)
         fast = self.fast.fast if self.fast and trial.allowed(self.network) else None
-        return torch.cat(list(losses_at(self.network, batch.inputs, targets, fast))).mean().item()
+        own = _copy(self.network.state_dict())
+        self.network.load_state_dict(weights or self.latest())
+        try:
+            return torch.cat(list(losses_at(self.network, batch.inputs, targets, fast))).mean().item()
+        finally:
+            self.network.load_state_dict(own)
 
     def is_sound(self) -> bool:
         """A step can ruin the weights, and the loss shows that only at the next step."""
@@ -139,15 +162,9 @@ class Learner:
         """Keep the weights if their validation loss is the best yet, or if there is none to go by."""
         standing = self.standing
         if self.would_keep(loss):
-            self.best, standing.best_loss, standing.best_step = self.weights(), loss, standing.steps
+            self.best, standing.best_loss, standing.best_step = _copy(self.latest()), loss, standing.steps
         elif self.settings.schedule == "plateau":
             standing.halvings += 1
-
-    def check_best_again(self, batch: Batch) -> None:
-        latest = self.weights()
-        self.network.load_state_dict(self.best)
-        self.standing.best_loss = self.loss_on(batch)
-        self.network.load_state_dict(latest)
 
     def would_keep(self, loss: float | None) -> bool:
         best = self.standing.best_loss
@@ -169,12 +186,10 @@ class Learner:
         """The curves as they stand now."""
         return dict(self.standing.history)
 
-    def weights(self) -> dict[str, Tensor]:
-        return {name: weight.clone() for name, weight in self.network.state_dict().items()}
-
     def tensors(self) -> dict[str, Tensor]:
         """With `standing`, everything that the next step depends on."""
         groups = {"now": self.network.state_dict(), "best": self.best, "optimizer": self.optimizer.state}
+        groups["average"] = self.average
         named = {f"{group}/{name}": t for group, tensors in groups.items() for name, t in tensors.items()}
         state = {f"state{i}": part.detach().clone() for i, part in enumerate(parts_of(self.state))}
         return named | state | {"generator": self.generator.get_state()}
@@ -191,6 +206,10 @@ class Learner:
                 tensor.copy_(tensors[name])
         if len(tensors["generator"]) == len(self.generator.get_state()):  # the same kind of device
             self.generator.set_state(tensors["generator"])
+
+
+def _copy(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: weight.clone() for name, weight in weights.items()}
 
 
 @torch.no_grad()

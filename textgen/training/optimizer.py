@@ -8,7 +8,6 @@ from textgen.models.names import stored_name
 from textgen.models.network import Network
 from textgen.settings import Learning
 
-BETA1 = 0.9
 EPSILON = 1e-8
 
 
@@ -49,9 +48,11 @@ class Optimizer:
 
 
 class Adam(Optimizer):
+    BETA1 = 0.9
+
     def __init__(self, network: Network, settings: Learning, adam: Update = adam_update) -> None:
         super().__init__(network, settings)
-        self.adam, self.betas = adam, (BETA1, settings.beta2)
+        self.adam, self.betas = adam, (self.BETA1, settings.beta2)
         for name, weight in self.weights.items():
             self.state[f"mean/{name}"] = torch.zeros_like(weight)
             self.state[f"square/{name}"] = torch.zeros_like(weight)
@@ -70,6 +71,7 @@ class Soap(Adam):
     Adam works along the principal axes of each recurrent matrix's gradient.
     """
 
+    BETA1 = 0.8
     SMALL_OUTPUT = 512  # an output layer with fewer rows is rotated too
     COVARIANCE_EVERY, COVARIANCE_SHARE = 4, 0.1
     EARLY_TURNS, TURN_EVERY = (1, 4, 10, 20), 50  # the steps at which the axes are found anew

@@ -7,6 +7,7 @@ text; docs/performance.md has the method.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torch import nn
 
@@ -43,6 +44,7 @@ FURTHER_RATE = 0.25  # of the usual one, for models that are trained further
 
 NEGATIVES, LONG_NEGATIVES, LONG_WORK = 256, 1024, 5e12
 SLOW_START = 0.7
+AVERAGE_AFTER = 6  # epochs: a run that is longer ends by averaging its weights
 CHECK_SHARE = 1 / 30  # of the run's arithmetic
 FEWEST_CHECKS, MOST_CHECKS, PACED_CHECKS = 6, 30, 60
 FEWEST_CHECK_TOKENS, USUAL_CHECK_TOKENS, MOST_CHECK_TOKENS = 2048, 6000, 16_384
@@ -122,6 +124,8 @@ def make_plan(corpus: Corpus, choices: Choices, start_from: Sequence[Model] = ()
         epochs = tokens / size if corpus.held_out else 0
         automatic = _choose_regularising(shape, rate, epochs, size / (course.batch * course.window))
         automatic |= {"rate": rate, "slow_start": SLOW_START * paced, "beta2": 0.999 if shape.tie else 0.99}
+        is_textbook = given.get("optimizer") in ("adam", "sgd")
+        automatic["schedule"] = "average" if epochs > AVERAGE_AFTER and not is_textbook else "decay"
         learning[cell] = Learning.pick({**automatic, **given, "negatives": negatives})
         if not any("weight_hh_" in name for name in weight_shapes(classes[cell], vocabulary, shape)):
             learning[cell] = replace(learning[cell], weight_drop=0, orthogonal=False)
@@ -205,18 +209,14 @@ def _choose_rate(cell: str, shape: Shape, optimizer: str | None) -> float:
     return _tidy(RATE[like][shape.tie] * narrowness**0.6 / shape.layers)
 
 
-def _choose_regularising(
-    shape: Shape, rate: float, epochs: float, steps_per_epoch: float
-) -> dict[str, float]:
+def _choose_regularising(shape: Shape, rate: float, epochs: float, steps_per_epoch: float) -> dict[str, Any]:
     """Regularise in proportion to how often the text will be seen again."""
     repeats = math.log2(max(1, epochs / 2))
     forgetting = 0.85 / max(steps_per_epoch, 200)  # each step, so that weights forget over about an epoch
     return {
         "weight_decay": _tidy(min(0.5, forgetting / rate)) if epochs else 0,
         "dropout": _tidy(min(0.4, (0.08 if shape.tie else 0.03) * repeats)) if repeats > 0.5 else 0,
-        "weight_drop": _tidy(
-            _between(0, (0.15 if shape.tie else 0.075) * (repeats - 1.3), 0.4)
-        ),  # from 5 epochs
+        "weight_drop": _tidy(_between(0, (0.15 if shape.tie else 0.075) * (repeats - 1.3), 0.4)),
     }
 
 

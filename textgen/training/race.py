@@ -82,8 +82,8 @@ class Race:
         """
         timetable, on_cpu = self.timetable, self.device.type == "cpu"
         batches = self.batches(timetable.step)
-        # On a CPU each cell has a thread of its own: small products share cores badly.
-        threads = hardware.parallel_map(len(self.learners) if on_cpu else 1)
+        # Given several cores, each cell has a thread of its own: small products share cores badly.
+        threads = hardware.parallel_map(len(self.learners) if on_cpu and hardware.cores() > 1 else 1)
         with threads as self._map, ThreadPoolExecutor(1, "samples") as self._writer:
             if not on_cpu:
                 self._each(Learner.warm_up, next(self.batches(0)))
@@ -268,7 +268,7 @@ class Race:
     def model(self, cell: str, latest: bool = False) -> Model:
         """A copy of a cell's best weights, or its latest, rounded as they will be stored."""
         learner, corpus, view = self.learners[cell], self.corpus, self.view(cell)
-        weights = learner.network.state_dict() if latest or cell in self.kept else learner.best
+        weights = learner.latest() if latest or cell in self.kept else learner.best
         rounded = {
             k: w.half() if self.plan.course.half and w.is_floating_point() else w for k, w in weights.items()
         }

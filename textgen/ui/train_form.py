@@ -54,6 +54,7 @@ _OPTIONS = {
     "adam": "Adam",
     "sgd": "SGD",
     "decay": Message("falls to zero"),
+    "average": Message("falls by half, then the weights are averaged"),
     "constant": Message("constant"),
     "plateau": Message("halves on a plateau"),
     "carried": Message("state carried over"),
