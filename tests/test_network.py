@@ -47,7 +47,7 @@ def test_shapes_are_known_without_building_a_network(cell, layers, tie):
     assert weight_shapes(BUILT_IN[cell], 11, shape) == {
         k: tuple(w.shape) for k, w in network.state_dict().items()
     }
-    assert network.sizes().total == sum(w.numel() for w in network.parameters())
+    assert network.sizes.total == sum(w.numel() for w in network.parameters())
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

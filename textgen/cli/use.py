@@ -129,7 +129,7 @@ def export(model: str, onnx: str, own: Cells) -> None:
 def models(json: bool) -> None:
     rows = []
     for model in api.models_of(list(shipped_sets())):
-        sizes, results = model.network.sizes(), model.record["results"]
+        sizes, results = model.network.sizes, model.record["results"]
         rows.append(
             {"model": model.name, "tokens": model.tokenizer.kind, "vocabulary": len(model.vocabulary)}
             | {"recurrent": sizes.recurrent, "parameters": sizes.total}

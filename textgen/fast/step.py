@@ -64,7 +64,7 @@ class FastSteps:
         self.threads, self.digest = threads, _digest(network)
         self.code = trial.Code(network)
         self.exact = OnnxStep(network, False, threads)
-        worth_it = network.sizes().multiply_adds > WORTH_ROUNDING
+        worth_it = network.sizes.multiply_adds > WORTH_ROUNDING
         self.rounded = OnnxStep(network, True, threads) if worth_it else None
         self._start = [part.detach().numpy() for part in parts_of(network.zero_state(1))]
 

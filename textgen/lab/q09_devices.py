@@ -59,8 +59,8 @@ def costs(trial: Trial) -> Numbers:
             measured = {
                 "time": microseconds_per_token(network, Steps(network, threads=1).exact, 0.3 * trial.scale),
                 "size": len(Model(network, corpus.tokenizer, corpus.vocabulary).to_bytes(half=True)) / 1000,
-                "work": network.sizes().multiply_adds / 1000,
-                "recurrent": network.sizes().recurrent / 1000,
+                "work": network.sizes.multiply_adds / 1000,
+                "recurrent": network.sizes.recurrent / 1000,
             }
             for name, value in measured.items():
                 numbers.setdefault(f"{cell} {name}", []).append(value)

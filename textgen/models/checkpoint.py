@@ -66,7 +66,7 @@ class Model:
         return self.network.name
 
     def __repr__(self) -> str:
-        return f"<Model {self.name}: {self.network.cell.__name__}, {self.network.sizes().total:,} parameters>"
+        return f"<Model {self.name}: {self.network.cell.__name__}, {self.network.sizes.total:,} parameters>"
 
     def to_bytes(self, half: bool = False) -> bytes:
         header = {

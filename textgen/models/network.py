@@ -7,7 +7,7 @@ from torch.nn.functional import layer_norm
 from textgen.models.cells import cell_name
 from textgen.models.dropout import NO_DROPOUT, Dropout
 from textgen.models.names import use_torch_names
-from textgen.models.sizes import Sizes, sizes_of
+from textgen.models.sizes import sizes_of
 from textgen.models.state import State, map_state
 from textgen.settings import Shape
 
@@ -22,7 +22,7 @@ class Network(nn.Module):
 
     def __init__(self, cell: type[nn.Module], vocabulary: int, shape: Shape) -> None:
         super().__init__()
-        self.cell, self.shape = cell, shape
+        self.cell, self.shape, self.sizes = cell, shape, sizes_of(cell, vocabulary, shape)
         inputs = [shape.embedding] + [shape.hidden] * (shape.layers - 1)
         self.embedding = nn.Embedding(vocabulary, shape.embedding)
         self.recurrent = Recurrent(cell(size, shape.hidden) for size in inputs)
@@ -69,9 +69,6 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.embedding.weight.device
-
-    def sizes(self) -> Sizes:
-        return sizes_of(self.cell, self.embedding.num_embeddings, self.shape)
 
 
 class Recurrent(nn.ModuleList):

@@ -1,6 +1,5 @@
 """How large a network is, worked out without building it."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -31,7 +30,6 @@ def weight_shapes(cell: type[nn.Module], vocabulary: int, shape: Shape) -> Shape
     return shapes | {"output.weight": (vocabulary, shape.hidden)}
 
 
-@functools.lru_cache(256)  # the page asks with every frame that it draws
 def sizes_of(cell: type[nn.Module], vocabulary: int, shape: Shape) -> Sizes:
     shapes = weight_shapes(cell, vocabulary, shape)
     recurrent = sum(math.prod(size) for name, size in shapes.items() if name.startswith("recurrent"))

@@ -23,7 +23,7 @@ _PREPARING = 200  # tokens' worth of work, the first time that a model is used
 
 def quick_tokens(models: Iterable[Model]) -> float:
     """How many tokens these models can all read without holding others up."""
-    return limits.QUICK_WORK / max(1, sum(model.network.sizes().multiply_adds for model in models))
+    return limits.QUICK_WORK / max(1, sum(model.network.sizes.multiply_adds for model in models))
 
 
 def is_quick(models: Sequence[Model], text: str = "", tokens: float = 0) -> bool:

@@ -113,7 +113,7 @@ def view_of(model: Model) -> CellView:
     network = model.network
     return CellView(
         model.cell, {name: curve for name, curve in history.items() if _is_curve(name, _table(curve))},
-        cast(Result, numbers | {"cell": model.cell, "diverged": diverged}), network.sizes(), network.shape,
+        cast(Result, numbers | {"cell": model.cell, "diverged": diverged}), network.sizes, network.shape,
         settings | vars(network.shape), bool(settings.get("negatives")),
     )  # fmt: skip
 

@@ -64,4 +64,4 @@ def _measure(course: Course) -> float:
     learner.warm_up(batch)
     while learner.standing.seconds < SECONDS:
         learner.learn([batch], [0])
-    return network.sizes().multiply_adds * learner.standing.tokens / learner.standing.seconds
+    return network.sizes.multiply_adds * learner.standing.tokens / learner.standing.seconds

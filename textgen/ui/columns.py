@@ -58,7 +58,7 @@ def length_for(model: Model) -> int:
 
 
 def card(column: Column, body: Html, t: Words, footer: Html = NOTHING, slider: bool = True) -> Html:
-    model, sizes = column.model, column.model.network.sizes()
+    model, sizes = column.model, column.model.network.sizes
     size = t("{total} parameters", total=amount(sizes.total))
     about = t(EXPLAINED["parameters"]) + " " + t("Here, {count}.", count=amount(sizes.recurrent))
     head = tag(
