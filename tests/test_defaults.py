@@ -16,6 +16,7 @@ import textgen
 from tests.helpers import STORY, plain_losses
 from textgen import Text, TextgenError
 from textgen.data.batches import Windows
+from textgen.data.named import local_files
 from textgen.data.vocabulary import BOS, EOS
 from textgen.settings import Course, resolve
 from textgen.training import folder, speed, timetable
@@ -170,6 +171,13 @@ def test_the_machines_speed_is_measured_once_and_sizes_only_a_budget_in_seconds(
 def test_only_a_run_of_many_epochs_ends_by_averaging(choices, schedule):
     plan = make_plan(textgen.load_corpus(Text(STORY)), resolve(choices))
     assert {each.schedule for each in plan.learning.values()} == {schedule}
+
+
+def test_reading_a_small_text_of_words_again_and_again_does_not_make_the_model_worse(data):
+    text = Text(local_files("ptb")["train"].read_text()[:80_000])
+    choices = {"tokens": "whitespace", "cells": "lstm", "hidden": 64, "embedding": 48, "sample_length": 0}
+    [result] = textgen.train(text, epochs=20, **choices).results
+    assert result["kept_step"] > 0.65 * result["steps"]
 
 
 def test_a_value_for_one_cell_leaves_the_others_the_recipes():

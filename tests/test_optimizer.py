@@ -82,10 +82,10 @@ def test_sparse_rows_get_adam_without_momentum_and_all_rows_decay_alike():
     rows = expected[[4, 6]].clone().requires_grad_()
     reference = torch.optim.AdamW([rows], 0.02, (0.0, 0.999), weight_decay=0)
     for number in range(1, 13):
-        rows.data *= (1 - 0.01 * 0.1) ** 8 if number == 8 else 1
+        rows.data *= (1 - 0.02 * 0.1) ** 8 if number == 8 else 1
         rows.grad = noise(expected, number)[:2]
         reference.step()
-    expected *= (1 - 0.01 * 0.1) ** 8
+    expected *= (1 - 0.02 * 0.1) ** 8
     expected[[4, 6]] = rows.detach()
     torch.testing.assert_close(after, expected)
 

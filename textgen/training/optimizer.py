@@ -96,7 +96,7 @@ class Soap(Adam):
         if weight.grad is None or not weight.grad.is_sparse:
             super().decay(weight, rate)
         elif self.steps % self.ROW_DECAY_EVERY == 0:  # unused rows too, or rare tokens are learnt by heart
-            weight *= (1 - rate * self.settings.weight_decay) ** self.ROW_DECAY_EVERY
+            weight *= (1 - self.ROW_RATE * rate * self.settings.weight_decay) ** self.ROW_DECAY_EVERY
 
     def update(self, name: str, weight: Tensor, gradient: Tensor, rate: float) -> None:
         if gradient.is_sparse:

@@ -212,9 +212,11 @@ def _choose_rate(cell: str, shape: Shape, optimizer: str | None) -> float:
 def _choose_regularising(shape: Shape, rate: float, epochs: float, steps_per_epoch: float) -> dict[str, Any]:
     """Regularise in proportion to how often the text will be seen again."""
     repeats = math.log2(max(1, epochs / 2))
-    forgetting = 0.85 / max(steps_per_epoch, 200)  # each step, so that weights forget over about an epoch
+    # Each step, so that weights forget over about an epoch. If an epoch is only a few steps, that would be
+    # too fast to learn letters. Rare words are memorised so readily that they need it all the same.
+    forgetting = 0.7 / max(steps_per_epoch, 64) if shape.tie else 0.85 / max(steps_per_epoch, 200)
     return {
-        "weight_decay": _tidy(min(0.5, forgetting / rate)) if epochs else 0,
+        "weight_decay": _tidy(min(2 if shape.tie else 0.5, forgetting / rate)) if epochs else 0,
         "dropout": _tidy(min(0.4, (0.08 if shape.tie else 0.03) * repeats)) if repeats > 0.5 else 0,
         "weight_drop": _tidy(_between(0, (0.15 if shape.tie else 0.075) * (repeats - 1.3), 0.4)),
     }
