@@ -30,9 +30,9 @@ USUAL_STEP, GPU_STEP, FEWEST_ROWS = 1536, 12_288, 4  # tokens, tokens and window
 STEPS_PER_EPOCH = 32  # at least, so that a step covers a small part of the text
 
 USUAL_WIDTH, LETTERS_WIDTH = 256, 288  # for a large vocabulary, and for a small one
-# With less than the usual work, width and batch shrink as the first power of it.
-# With more, width grows as the second.
+# Width follows the work to the first power below the usual work, and to the second above it.
 SHRINKING, GROWTH = 0.45, 0.28
+BATCH_SHRINKING = 0.2  # the same for the batch. It is slight, since each step has a fixed cost too
 NARROWEST, WIDEST = 64, 1024
 WIDTH_PER_ROOT = {False: 7, True: 5.2}  # times the text's cube root, for a small and a large vocabulary
 RELATIVE_WIDTH = {"rnn": 1.875}  # so that a token takes each cell about the same time
@@ -167,7 +167,7 @@ def _choose_batch(
     course: Course, size: int, work: float, large: bool, on_gpu: bool
 ) -> tuple[Course, list[Message]]:
     """With little work to spend, smaller batches give more steps. A short text may not fill even one."""
-    filled = min(1, work / USUAL_WORK * (1 if large else 2)) ** SHRINKING
+    filled = min(1, work / USUAL_WORK * (1 if large else 2)) ** BATCH_SHRINKING
     most = min(size / STEPS_PER_EPOCH, GPU_STEP if on_gpu else USUAL_STEP * filled)
     planned = min(course.steps * most or math.inf, course.epochs * size or math.inf)
     is_long = min(work, _work_for(planned)) > 2 * USUAL_WORK and most >= USUAL_STEP
