@@ -12,7 +12,7 @@ from textgen.models.hardware import cores
 from textgen.settings import resolve
 from textgen.training.plan import make_plan
 
-CORPORA = {"text8": {}, "python-source": {}, "tang-poems": {}}
+CORPORA = ("text8", "python-source", "tang-poems")
 
 
 def _race(name, work, corpus, budget, figure, goal, seeds, cells="lstm"):
@@ -51,9 +51,9 @@ def t5(seeds):
 def _against_other_sizes(seconds, seeds):
     """The plan, against half and double its width and batch. Set CPU_CORES=1 for one core."""
     torch.set_num_threads(cores())
-    for corpus, reading in CORPORA.items():
-        choices = {"cells": "lstm", "seconds": seconds, **reading}
-        plan = make_plan(textgen.load_corpus(corpus, reading), resolve(choices))
+    for corpus in CORPORA:
+        choices = {"cells": "lstm", "seconds": seconds}
+        plan = make_plan(textgen.load_corpus(corpus), resolve(choices))
         shape, perplexities = plan.shapes["lstm"], {}
         for scale in (1, 0.5, 2):
             sizes = {"hidden": shape.hidden, "embedding": shape.embedding, "batch": plan.course.batch}
