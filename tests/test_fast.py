@@ -146,7 +146,7 @@ def test_rounding_to_8_bits_goes_to_the_nearest_level():
     *_, levels = (each for each in step_graph(network, rounded=True)[1].values() if each.dtype == np.uint8)
     weight = network.output.weight
     expected = weight / weight.abs().amax(1, keepdim=True) * 127
-    assert np.abs(levels[:, 0] - 128.0 - expected.numpy()).max() <= 0.501
+    assert np.abs(levels.T - 128.0 - expected.numpy()).max() <= 0.501
 
 
 def race(**choices):

@@ -19,7 +19,7 @@ from textgen.models.state import parts_of
 
 Weights = dict[str, NDArray[Any]]
 OPSET, IR_VERSION = 18, 8
-BLOCK = 64  # weights that share a scale, when they are rounded to 8 bits
+LEVELS, ZERO = 127, np.array(128, np.uint8)  # 8 bits: so many levels on each side of zero
 WORTH_ROUNDING = 50_000  # weights in a matrix
 _ELEMENTWISE = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg"}
 _ELEMENTWISE |= {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
@@ -61,7 +61,7 @@ def step_graph(network: Network, rounded: bool = False, whole: bool = False) -> 
         for name, array in recorder.constants.items()
     ]
     graph = helper.make_graph(recorder.nodes, network.name, next(ends), next(ends), constants)
-    opsets = [helper.make_opsetid("", OPSET)] + [helper.make_opsetid("com.microsoft", 1)] * rounded
+    opsets = [helper.make_opsetid("", OPSET)]
     return helper.make_model(
         graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="textgen"
     ), apart
@@ -117,20 +117,23 @@ class _Recorder(TorchFunctionMode):
         raise Unsupported(call)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> list[str]:
-        rows, columns = weight.shape
-        bias = torch.zeros(rows) if bias is None else bias
+        bias = torch.zeros(len(weight)) if bias is None else bias
         if id(weight) not in self.rounded:
             return self.node("Gemm", [x, weight, bias], transB=1)
-        # ONNX Runtime rounds each row of x by itself, so a row's result does not depend on the others.
-        blocks = np.pad(weight.detach().numpy(), [(0, 0), (0, -columns % BLOCK)]).reshape(rows, -1, BLOCK)
-        scales = np.maximum(blocks.max(-1, keepdims=True), -blocks.min(-1, keepdims=True)) / 127 + 1e-30
-        blocks /= scales
-        blocks += 128.5
-        levels = blocks.astype(np.uint8)
-        return self.node(
-            "MatMulNBits", [x, levels, scales.ravel(), None, None, bias], domain="com.microsoft",
-            K=columns, N=rows, bits=8, block_size=BLOCK, accuracy_level=4,
-        )  # fmt: skip
+        return self.node("Add", [*self.product_in_8_bits(x, weight.detach().numpy()), bias])
+
+    def product_in_8_bits(self, x: Tensor, weight: NDArray[Any]) -> list[str]:
+        """Each row of x and of the weight has its own scale, so no text's result depends on another's.
+
+        Both are stored unsigned, because AVX2's product of a signed and an unsigned byte can saturate.
+        """
+        scales = np.maximum(weight.max(-1), -weight.min(-1)) / LEVELS + 1e-30
+        levels = (weight / scales[:, None] + (ZERO + 0.5)).astype(np.uint8)
+        largest = self.node("ReduceMax", [*self.node("Abs", [x]), np.array([-1])])
+        rounded = self.node("QuantizeLinear", [*self.node("Div", [x, *largest]), 1 / LEVELS, ZERO])
+        sums = self.node("MatMulInteger", [*rounded, levels.T, ZERO, ZERO])
+        scaled = self.node("Mul", [*self.node("Cast", sums, to=TensorProto.FLOAT), scales / LEVELS])
+        return self.node("Mul", [*scaled, *largest])
 
     def node(self, kind: str, inputs: list[Any], count: int = 1, **attributes: Any) -> list[str]:
         outputs = [f"{kind}{len(self.nodes)}_{i}" for i in range(count)]
@@ -149,8 +152,8 @@ class _Recorder(TorchFunctionMode):
 
     def name(self, value: Any) -> str:
         """A value that does not follow from the inputs, such as a weight, becomes a constant."""
-        if value is None or id(value) in self.wires:
-            return "" if value is None else self.wires[id(value)][0]
+        if isinstance(value, str) or id(value) in self.wires:
+            return value if isinstance(value, str) else self.wires[id(value)][0]
         array = value.detach().numpy() if torch.is_tensor(value) else value
         array = array if isinstance(array, np.ndarray) else np.array(array, np.float32)
         name = f"constant{len(self.constants)}"
