@@ -11,7 +11,8 @@ from textgen.models.checkpoint import Model
 from textgen.ui.markup import Html, join, tag
 from textgen.ui.words import Words
 
-Letter = tuple[str, str]  # a character, and the class that styles it
+Piece = tuple[str, str]  # some text, and the class that styles it
+Letter = Piece  # of one character
 
 
 def laid_out(
@@ -34,34 +35,40 @@ def laid_out(
 
 def entries(prompt: str, text: Generation) -> list[str]:
     """The documents as they are shown. The first begins with the prompt."""
-    return [_plain(letters).strip() for letters in _documents(prompt, text, ())]
+    return [_plain(pieces).strip() for pieces in _documents(prompt, text, ())]
 
 
-def _documents(prompt: str, text: Generation, copied: Sequence[bool]) -> list[list[Letter]]:
-    documents = [[(character, "prompt") for character in prompt]]
+def _documents(prompt: str, text: Generation, copied: Sequence[bool]) -> list[list[Piece]]:
+    documents = [[(prompt, "prompt")] if prompt else []]
     marks = itertools.chain(copied, itertools.repeat(False))
     for token, piece, is_copy in zip(text.ids, text.pieces, marks, strict=False):
         if token == EOS:
             documents.append([])
-        else:
-            documents[-1] += [(character, "written copied" if is_copy else "written") for character in piece]
-    _mark_initials(documents, [c for c in text.settings.acrostic if c not in texts.VERSE_MARKS])
-    return [letters for letters in documents if _plain(letters).strip()]
+        elif piece:
+            documents[-1].append((piece, "written copied" if is_copy else "written"))
+    if initials := [c for c in text.settings.acrostic if c not in texts.VERSE_MARKS]:
+        _mark_initials(documents := list(map(_letters, documents)), initials)
+    return [pieces for pieces in documents if _plain(pieces).strip()]
+
+
+def _letters(pieces: list[Piece]) -> list[Letter]:
+    return [(character, style) for text, style in pieces for character in text]
 
 
 def _mark_initials(documents: list[list[Letter]], initials: list[str]) -> None:
     """An acrostic's characters were given, as a prompt is."""
     for letters in documents:
-        for i, (character, _) in enumerate(letters if initials else ()):
+        for i, (character, _) in enumerate(letters):
             opens = i == 0 or letters[i - 1][0] in ("\n", *texts.VERSE_MARKS)
             if initials and opens and character.lower() == initials[0].lower():
                 letters[i] = character, "prompt"
                 del initials[0]
 
 
-def _paragraphs(letters: list[Letter]) -> Html:
-    if not is_verse(_plain(letters)):
-        return tag("p.document", _spans(letters))
+def _paragraphs(pieces: list[Piece]) -> Html:
+    if not is_verse(_plain(pieces)):
+        return tag("p.document", _spans(pieces))
+    letters = _letters(pieces)
     # A corpus has a poem to a line, or else a couplet to a line and a blank line between poems.
     poems: list[list[Letter]] = [[]]
     for found in re.finditer("(.+)(\n*)", _plain(letters)):
@@ -93,10 +100,10 @@ def is_verse(plain: str) -> bool:
     return bool(closed) and sum(4 <= length <= 7 for length in closed) >= 0.75 * len(closed)
 
 
-def _plain(letters: list[Letter]) -> str:
-    return "".join(character for character, _ in letters)
+def _plain(pieces: list[Piece]) -> str:
+    return "".join([text for text, _ in pieces])
 
 
-def _spans(letters: list[Letter]) -> Html:
-    runs = itertools.groupby(letters, lambda letter: letter[1])
+def _spans(pieces: list[Piece]) -> Html:
+    runs = itertools.groupby(pieces, lambda piece: piece[1])
     return join(tag("span." + style.replace(" ", "."), _plain(list(run))) for style, run in runs)
