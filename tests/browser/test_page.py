@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 
 from playwright.sync_api import expect
 
@@ -178,6 +179,18 @@ def test_an_unknown_token_puts_bits_first_and_is_shaded_darkest(visit):
     box(page, "text").fill(" ")
     page.click("#score")
     expect(view(page, "scores").locator(".problem")).to_contain_text("nothing to score")
+
+
+def test_typing_replaces_a_selected_example_even_if_another_arrives_first(visit):
+    page = visit()
+    tab(page, "Perplexity")
+    settled(page)
+    with slow(page, "examples"):
+        choose(page, "models", "Shakespeare")
+        box(page, "text").select_text()
+    expect(box(page, "text")).to_have_value(re.compile("^My lord"))
+    page.keyboard.type("Mine")
+    assert box(page, "text").input_value() == "Mine"
 
 
 def test_a_file_outlives_a_change_of_models_and_its_choices_end_with_it(visit):

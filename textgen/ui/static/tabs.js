@@ -105,7 +105,7 @@ textgen.Tab = class {
       if (type === "radio") control.checked = control.value === String(value) && !control.closest(".optional[hidden]");
       else if (type === "checkbox") control.checked = Array.isArray(value) ? value.includes(control.value) : !!value;
       else if (type !== "text" || control !== document.activeElement || name in this.chosen) {
-        if (control.value !== String(value)) control.value = value;
+        if (control.value !== String(value)) this.rewrite(control, value);
       }
       control.classList.toggle("automatic", !(name in this.chosen) && name in this.automatic);
       const label = control.closest(".tucked label")?.querySelector(".label")?.textContent;
@@ -119,6 +119,13 @@ textgen.Tab = class {
       return chip.outerHTML;
     });
     for (const place of this.element.querySelectorAll(".changed")) textgen.morph(place, chips.join(""));
+  }
+
+  // Whoever has selected all of a text is about to type over it, and so over the one that takes its place.
+  rewrite(control, value) {
+    const selected = control === document.activeElement && control.selectionEnd - control.selectionStart === control.value.length;
+    control.value = value;
+    if (selected) control.select?.();
   }
 
   // Effects
