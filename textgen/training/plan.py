@@ -191,9 +191,10 @@ def _choose_shape(cell: str, choices: Choices, work: float, size: int, vocabular
         by_work = LETTERS_WIDTH * (work / USUAL_WORK) ** GROWTH
     by_text = WIDTH_PER_ROOT[large] * size ** (1 / 3)
     width = _between(NARROWEST, min(by_work, by_text), WIDEST)
-    embedding = _rounded(width / 2 if large else _between(48, vocabulary / 4, width / 2), 16)
+    # Many words need room to differ, so their embedding narrows more slowly than the network.
+    embedding = max(width / 2, 8 * width**0.5) if large else _between(48, vocabulary / 4, width / 2)
     automatic = {
-        "embedding": embedding,
+        "embedding": _rounded(embedding, 16),
         "hidden": _rounded(width * RELATIVE_WIDTH.get(cell, 1), 32),
         "tie": large,
     }
