@@ -8,9 +8,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+APP = (sys.executable, "-m", "textgen", "app")
+# The same, but it loads a shipped model only when a test uses it.
+LAZY_APP = (
+    sys.executable,
+    "-c",
+    "import runpy; from textgen.service.studio import Studio; Studio.warm_up = lambda _: None; "
+    "runpy.run_module('textgen', run_name='__main__')",
+    "app",
+)
+
 
 class Server:
-    def __init__(self, home, command=(sys.executable, "-m", "textgen", "app"), cwd=None, **environment):
+    def __init__(self, home, command=APP, cwd=None, **environment):
         self.home, self.command, self.cwd = Path(home), list(command), cwd
         self.environment = {k: v for k, v in os.environ.items() if k != "TEXTGEN_DATA"}
         self.environment |= {"TEXTGEN_HOME": str(home), **environment}

@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs
 
 import textgen
 from tests.helpers import STORY
-from tests.server import Server
+from tests.server import LAZY_APP, Server
 from tests.studio import finish, request
 from textgen.service.identity import Identities
 from textgen.service.studio import Studio
@@ -29,7 +29,7 @@ def server(tmp_path_factory):
     owner = studio.identities.owner(token)
     run = studio.shelf.get(owner, finish(studio, owner, request(cells=["rnn"])).row.id)
     studio.close()
-    with Server(home, GRADIO_ROOT_PATH="/lab") as running:
+    with Server(home, LAZY_APP, GRADIO_ROOT_PATH="/lab") as running:
         running.run, running.token = run, token
         running.config = httpx.get(running.url + "config").json()
         yield running

@@ -156,7 +156,10 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(choices, tmp_path):
         return [{n: c | {"seconds": 0} for n, c in m.record["history"].items()} for m in trained.models]
 
     assert curves(unbroken) == curves(resumed)
-    assert not same_weights(unbroken, textgen.train(Text(STORY), **settings | {"seed": 4}))
+
+
+def test_another_seed_gives_other_weights():
+    assert not same_weights(*(textgen.train(Text(STORY), steps=1, seed=seed, **SMALL) for seed in (3, 4)))
 
 
 def test_resuming_refuses_other_text_or_settings_but_takes_a_longer_budget(tmp_path):

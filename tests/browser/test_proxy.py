@@ -26,6 +26,7 @@ from tests.browser.driver import (
 )
 from tests.helpers import STORY
 from tests.studio import until
+from textgen.service.studio import Studio
 from textgen.ui.server import Server
 
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
@@ -58,6 +59,7 @@ def proxy(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEXTGEN_HOME", str(folder / "home"))
         patch.setenv("GRADIO_ROOT_PATH", "/kept")
+        patch.setattr(Studio, "warm_up", lambda _: None)
         server = Server(None, None, share=False)
     with server:
         manual = (Path(__file__).parents[2] / "docs" / "hosting.md").read_text("utf-8")

@@ -3,7 +3,6 @@
 import csv
 import re
 import signal
-import sys
 
 from playwright.sync_api import expect
 
@@ -24,7 +23,7 @@ from tests.browser.driver import (
     view,
 )  # fmt: skip
 from tests.helpers import PARAGRAPH, STORY
-from tests.server import Server
+from tests.server import LAZY_APP, Server
 
 HOSTILE = "<unk> <img src=x onerror=alert(1)> ${6*7} {{value}}"
 LAYOUT = "document.querySelector('.track .plot')._fullLayout"
@@ -294,7 +293,7 @@ def test_visitors_are_kept_apart_queue_and_watch_a_published_run(visit, server):
 
 def test_a_cell_of_ones_own_races_survives_a_restart_and_is_used(visit, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_CELL)
-    command = (sys.executable, "-m", "textgen", "app", "--cell", f"{tmp_path / 'mine.py'}:Mine")
+    command = (*LAZY_APP, "--cell", f"{tmp_path / 'mine.py'}:Mine")
     with Server(tmp_path / "home", command) as server:
         page = visit(server.url)
         train(page, STORY, seconds=200, **TINY)
