@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import shlex
 import shutil
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -300,6 +301,18 @@ def test_a_cell_of_ones_own_trains_and_is_named_when_it_is_missing(tmp_path):
     studio = Studio(tmp_path)
     assert "mine" in str(studio.view("a", view.row.id).error).lower() and len(studio.rows("a")) == 1
     studio.close()
+
+
+def test_threads_take_shorter_turns_only_while_a_corpus_is_read(studio, monkeypatch):
+    usual, seen = sys.getswitchinterval(), []
+
+    def load_corpus(*places, **options):
+        seen.append(sys.getswitchinterval())
+        return textgen.load_corpus(*places, **options)
+
+    monkeypatch.setattr("textgen.service.corpora.load_corpus", load_corpus)
+    finish(studio, "a", request())
+    assert max(seen) < usual / 10 and sys.getswitchinterval() == usual
 
 
 def test_one_server_has_a_home_at_a_time_and_closing_ends_its_threads(tmp_path):

@@ -1,7 +1,9 @@
 """Subwords, words in any script, and the order of documents."""
 
 import json
+from collections import Counter
 from dataclasses import asdict
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import PARAGRAPH, STORY
 from textgen import Text, TextgenError, load_corpus
-from textgen.data import splits, tokenizer
+from textgen.data import splits, subwords, tokenizer
 from textgen.data.subwords import BYTES
 from textgen.data.tokenizer import END, Tokenizer, visible
 from textgen.data.vocabulary import EOS, MARKERS, UNK
@@ -40,6 +42,25 @@ def test_subwords_are_the_merges_applied_in_order(corpus, word):
             if tokens[i : i + 2] == [left, right]:
                 tokens[i : i + 2] = [left + right]
     assert corpus.tokenizer.split(word) == tokens
+
+
+@given(st.lists(st.text("abc", min_size=1, max_size=12), min_size=1, max_size=20), st.integers(4, 20))
+def test_each_merge_is_the_commonest_pair_at_its_turn(words, room):
+    alphabet, merges = subwords.learn(["\0".join(words)], room, 1)
+    known, words = list(alphabet), [list(word) for word in words]
+
+    def pairs():
+        return Counter(pair for word in words for pair in pairwise(word) if set(pair) <= set(known))
+
+    for left, right in (line.split("\t") for line in merges.splitlines()):
+        counts = pairs()
+        assert (left, right) == min(counts, key=lambda pair: (-counts[pair], *map(known.index, pair)))
+        known = list(dict.fromkeys([*known, left + right]))
+        for word in words:
+            for i in range(len(word)):
+                if word[i : i + 2] == [left, right]:
+                    word[i : i + 2] = [left + right]
+    assert len(known) == room or (len(known) < room and not pairs())
 
 
 def test_subwords_are_repeatable_capped_ranked_and_storable(corpus):

@@ -5,10 +5,12 @@ A character outside the alphabet is spelt as its UTF-8 bytes, so nothing is ever
 
 import codecs
 import functools
-import json
+import heapq
+import operator
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import regex
 
@@ -26,8 +28,6 @@ _ALPHABET_SHARE = 0.75  # of the room at most, so that Chinese has room for merg
 
 def learn(texts: Sequence[str], room: int, min_count: int) -> tuple[str, str]:
     """An alphabet and merges (one a line, with a tab between the halves) for `room` tokens at most."""
-    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-
     counts: Counter[str] = Counter()
     for text in texts:
         counts.update(text.replace("\0", ""))
@@ -35,14 +35,56 @@ def learn(texts: Sequence[str], room: int, min_count: int) -> tuple[str, str]:
     common = [character for character in ranked if counts[character] >= min_count] or ranked
     alphabet = "".join(sorted(common[: max(1, int(room * _ALPHABET_SHARE))]))
     outside = re.compile(f"[^{re.escape(alphabet)}]")
-
-    library = Tokenizer(models.BPE())
-    library.pre_tokenizer = pre_tokenizers.CharDelimiterSplit("\0")
-    chunks = (outside.sub("\0", "\0".join(_CHUNK.findall(text))) for text in texts)
-    trainer = trainers.BpeTrainer(vocab_size=room, min_frequency=min_count, show_progress=False)
-    library.train_from_iterator(chunks, trainer)
-    merges = json.loads(library.to_str())["model"]["merges"]
+    chunks: Counter[str] = Counter()
+    for text in texts:
+        chunks.update(outside.sub("\0", "\0".join(_CHUNK.findall(text))).split("\0"))
+    merges = _merges(chunks, alphabet, room, min_count)
     return alphabet, "".join(f"{left}\t{right}\n" for left, right in merges)
+
+
+def _merges(chunks: Counter[str], alphabet: str, room: int, min_count: int) -> Iterator[tuple[str, str]]:
+    """The commonest pair of neighbours, again and again. In a tie, the oldest tokens go first.
+
+    Each token is coded as one character, so a pair is a string of two, and `replace` merges it.
+    """
+    codes = {token: chr(i) for i, token in enumerate(alphabet)}
+    names, table = list(alphabet), str.maketrans(codes)
+    words, repeats = [chunk.translate(table) for chunk in chunks], list(chunks.values())
+    counts: defaultdict[str, int] = defaultdict(int)
+    places: defaultdict[str, list[int]] = defaultdict(list)  # the words in which each pair has been seen
+    for place, word in enumerate(words):
+        for pair in map(operator.add, word, word[1:]):
+            counts[pair] += repeats[place]
+            places[pair].append(place)
+
+    queue = sorted((-count, pair) for pair, count in counts.items())
+    while queue and len(names) < room:
+        queued, best = heapq.heappop(queue)
+        if -queued != counts[best]:  # it has become rarer
+            heapq.heappush(queue, (-counts[best], best))
+            continue
+        if counts[best] < max(1, min_count):
+            return
+        yield (left := names[ord(best[0])]), (right := names[ord(best[1])])
+        if left + right not in codes:
+            codes[left + right] = chr(len(names))
+            names.append(left + right)
+        code, new_pairs = codes[left + right], set()
+        for place in places.pop(best):
+            word = words[place]
+            while (at := word.find(best)) >= 0:
+                before, after = word[:at][-1:], word[at + 2 : at + 3]
+                for lost, gained in ((before + best[0], before + code), (best[1] + after, code + after)):
+                    if len(gained) == 2:  # a neighbour has left one pair and entered another
+                        counts[lost] -= repeats[place]
+                        counts[gained] += repeats[place]
+                        places[gained].append(place)
+                        new_pairs.add(gained)
+                word = word.replace(best, code, 1)
+            words[place] = word
+        counts[best] = 0
+        for pair in new_pairs:
+            heapq.heappush(queue, (-counts[pair], pair))
 
 
 def tokens(alphabet: str, merges: str) -> list[str]:
@@ -69,14 +111,19 @@ def split(text: str, alphabet: str, merges: str) -> list[str]:
 
 @functools.lru_cache(8)
 def _splitter(alphabet: str, merges: str) -> Callable[[str], list[str]]:
-    from tokenizers import models
-
-    ids = {token: i for i, token in enumerate(["\0", *tokens(alphabet, merges)])}
-    model = models.BPE(ids, _pairs(merges), byte_fallback=True)
+    letters, ranks = {*alphabet, "\0"}, {pair: rank for rank, pair in enumerate(_pairs(merges))}
+    byte_tokens, never = list(BYTES), len(merges)
 
     @functools.lru_cache(1 << 16)
     def split_chunk(chunk: str) -> list[str]:
-        return [token.value for token in model.tokenize(chunk)]
+        parts = list(chunk)
+        while (order := [ranks.get(pair, never) for pair in pairwise(parts)]) and min(order) < never:
+            at = order.index(min(order))  # the merge that was learnt first
+            parts[at : at + 2] = [parts[at] + parts[at + 1]]
+        spelt = []
+        for part in parts:
+            spelt += [part] if part[0] in letters else [byte_tokens[byte] for byte in part.encode()]
+        return spelt
 
     return split_chunk
 

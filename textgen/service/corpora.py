@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import re
+import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -28,12 +29,30 @@ SMALL = 2_000_000  # bytes of plain text that are read without waiting for a tur
 KEPT, KEPT_MB = 50, 150  # a class trains on the same corpora again and again
 BYTES_PER_WORD = 200  # in a vocabulary's list and table
 _PLAIN = (".txt", ".md", ".csv", ".tsv", ".json", ".jsonl")
+_intervals_before: list[float] = []  # one for each thread that is inside `_giving_way`
+_switching = threading.Lock()
 
 
 def plain_size(paths: Sequence[Path]) -> float:
     """The most text that the files can hold. A compressed one can hold any amount."""
     plain = all(path.suffix.lower() in _PLAIN for path in paths)
     return sum(path.stat().st_size for path in paths) if plain else float("inf")
+
+
+@contextlib.contextmanager
+def _giving_way() -> Iterator[None]:
+    """Reading a corpus is partly a Python loop, which other threads wait for after each call to numpy.
+
+    At Python's usual 5 ms a wait, that would add seconds to each text that a visitor asks for.
+    """
+    with _switching:
+        _intervals_before.append(sys.getswitchinterval())
+        sys.setswitchinterval(1e-4)
+    try:
+        yield
+    finally:
+        with _switching:
+            sys.setswitchinterval(_intervals_before.pop())
 
 
 class Corpora:
@@ -98,7 +117,8 @@ class Corpora:
             if corpus is None:
                 with self._lock_for(line) if line else contextlib.nullcontext(), self._lock_for(key):
                     if (corpus := self._kept(key)) is None:
-                        self._keep(key, corpus := load_corpus(places, choices, like=like, **options))
+                        with _giving_way():
+                            self._keep(key, corpus := load_corpus(places, choices, like=like, **options))
             return corpus
 
         return read
