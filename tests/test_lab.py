@@ -23,6 +23,7 @@ from textgen.data.batches import Windows
 from textgen.data.named import local_files
 from textgen.data.splits import hold_out
 from textgen.data.tokenizer import END, Tokenizer, lines_as_documents
+from textgen.inference.scoring import text_losses
 from textgen.inference.texts import form_and_rhyme
 from textgen.lab import QUESTIONS, q01_tokens, q03_shuffling, q05_lower, q06_memory, q09_devices, writing
 from textgen.lab.examples import example
@@ -73,6 +74,10 @@ def test_a_short_run_has_the_recordings_settings_and_numbers(name, monkeypatch):
         monkeypatch.setattr(
             q01_tokens, "load_corpus", lambda _, how: textgen.load_corpus(textgen.Text(STORY), how)
         )
+    monkeypatch.setattr(  # a short run is scored on a short text
+        "textgen.training.race.text_losses",
+        lambda net, ids, plain: text_losses(net, ids[:500], plain),
+    )
     short = record(experiment, scale=TINY)
     varying = dict.fromkeys(("lines", "min_document", "samples"))
     assert [race["settings"] | varying for race in short.races] == [
