@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # What each kind of hardware offers: its Python, and its torch if that is not the one we pin.
-HARDWARE = {"zerogpu": ("3.12.12", "2.11.0"), "cpu": ("3.11", None)}
+HARDWARE = {"zerogpu": ("3.12.12", "2.11.0"), "cpu": ((ROOT / ".python-version").read_text().strip(), None)}
 README = """\
 ---
 title: textgen
@@ -26,10 +26,7 @@ see which tokens surprise them.
 def stage(hardware: str, folder: Path) -> None:
     python, torch = HARDWARE[hardware]
     lines = (ROOT / "requirements.txt").read_text("utf-8").splitlines()
-    pinned = (line.partition(";")[0].strip().split("==") for line in lines if "==" in line)
-    pins: dict[str, str] = {}
-    for name, version in pinned:
-        pins.setdefault(name, version)  # a later line is for a newer Python
+    pins = dict(line.partition(";")[0].split("==") for line in lines)
     gradio = pins.pop("gradio")  # the Space adds Gradio and `spaces` itself
     pins["torch"] = torch or pins["torch"]
 

@@ -115,7 +115,7 @@ def test_a_failed_start_says_why_and_holds_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("hardware", "python", "torch_pin"), [("zerogpu", "3.12.12", "2.11."), ("cpu", "3.11", "")]
+    ("hardware", "python", "torch_pin"), [("zerogpu", "3.12.12", "2.11."), ("cpu", "3.14", "")]
 )
 def test_a_staged_space_holds_the_app_and_nothing_else(tmp_path, hardware, python, torch_pin):
     runpy.run_path(ROOT / "space" / "stage.py")["stage"](hardware, tmp_path / "space")

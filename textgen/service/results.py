@@ -7,7 +7,6 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from textgen.data.vocabulary import UNK
 from textgen.inference.scoring import Score, spelling
@@ -18,7 +17,6 @@ from textgen.service.records import Download
 from textgen.service.sheets import as_csv
 from textgen.training.records import view_of
 
-T = TypeVar("T")
 STRETCH, MARGIN = 20_000, 4  # tokens
 SMALLEST = 50_000  # bytes that any result counts for, so that the bound limits their number too
 
@@ -134,7 +132,7 @@ class Results:
             self._kept[key] = _Kept(owner, value, max(size, SMALLEST), models)
         return key
 
-    def get(self, owner: str, key: object, kind: type[T]) -> T:
+    def get[T](self, owner: str, key: object, kind: type[T]) -> T:
         with self._lock:
             if kept := self._kept.pop(str(key), None):
                 self._kept[str(key)] = kept

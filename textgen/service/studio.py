@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from textgen.inference import beam, scoring
 from textgen.inference.generation import Generation
@@ -27,7 +27,6 @@ from textgen.service.workshop import Workshop
 from textgen.settings import Sampling, Search
 from textgen.storage import locked
 
-T = TypeVar("T")
 Scorer = Callable[[Sequence[Model], Sequence[str], Tick], list[scoring.Score]]
 BYTES_PER_TOKEN, BYTES_PER_UNKNOWN, BYTES_PER_SCORE = 16, 60, 1_000  # that a kept result holds, roughly
 CROWDED_STREAMS = 6  # with more texts than this being written, training waits
@@ -91,7 +90,7 @@ class Studio(Workshop):
 
     # Any work
 
-    async def perform(
+    async def perform[T](
         self, owner: str, work: Callable[[Tick], T], quick: bool
     ) -> AsyncGenerator[Waiting | T, None]:
         """Yields `Waiting` while long work goes on, and then what `work` returned."""
@@ -102,7 +101,7 @@ class Studio(Workshop):
             async for step in steps:
                 yield step
 
-    async def work(self, owner: str, work: Callable[[], T], quick: bool) -> T:
+    async def work[T](self, owner: str, work: Callable[[], T], quick: bool) -> T:
         """`perform`, with no word of its progress."""
         async with contextlib.aclosing(self.perform(owner, lambda _: work(), quick)) as steps:
             return [step async for step in steps if not isinstance(step, Waiting)][0]

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from textgen.messages import TextgenError
 from textgen.models import hardware
@@ -15,7 +15,6 @@ from textgen.models.checkpoint import Model
 from textgen.service import limits
 from textgen.service.records import Waiting
 
-T = TypeVar("T")
 Tick = Callable[[float], None]  # told the share done; it may wait, or raise to end the work
 TURN = 0.3  # seconds of one long job, before the next has its go
 _PREPARING = 200  # tokens' worth of work, the first time that a model is used
@@ -52,13 +51,13 @@ class Workers:
     def quick_waiting(self) -> int:
         return len(self._pending)
 
-    async def quick(self, work: Callable[[], T]) -> T:
+    async def quick[T](self, work: Callable[[], T]) -> T:
         future: Future[T] = self._quick.submit(work)
         self._pending.add(future)
         future.add_done_callback(self._pending.discard)
         return await asyncio.wrap_future(future)
 
-    async def long(self, owner: str, work: Callable[[Tick], T]) -> AsyncGenerator[Waiting | T, None]:
+    async def long[T](self, owner: str, work: Callable[[Tick], T]) -> AsyncGenerator[Waiting | T, None]:
         """Yields `Waiting`, and at last what `work` returns. The work ends when its caller goes away."""
         job, future = self._admit(owner), Future[T]()
         future.set_running_or_notify_cancel()
@@ -98,7 +97,7 @@ class Workers:
                 job.stopped = True
             self._changed.notify_all()
 
-    def _do(self, job: _LongJob, work: Callable[[Tick], T], future: Future[T]) -> None:
+    def _do[T](self, job: _LongJob, work: Callable[[Tick], T], future: Future[T]) -> None:
         def tick(share: float) -> None:
             job.share = share
             if job.stopped or time.monotonic() > job.turn_began + TURN:

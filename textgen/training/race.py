@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -29,8 +29,6 @@ from textgen.training.plan import Plan
 from textgen.training.records import CellView, Due, Event, Point, Result, Snapshot, extended
 from textgen.training.start import new_network
 from textgen.training.timetable import Timetable
-
-T = TypeVar("T")
 
 
 class Stopped(Exception):
@@ -218,7 +216,7 @@ class Race:
     def _sound(self) -> list[str]:
         return [cell for cell, learner in self.learners.items() if learner.is_sound()]
 
-    def _each(self, work: Callable[..., T], *more: Any, among: list[str] | None = None) -> dict[str, T]:
+    def _each[T](self, work: Callable[..., T], *more: Any, among: list[str] | None = None) -> dict[str, T]:
         cells = list(self.learners) if among is None else among
         return dict(zip(cells, self._map(lambda cell: work(self.learners[cell], *more), cells), strict=True))
 

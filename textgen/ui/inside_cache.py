@@ -6,14 +6,13 @@ import weakref
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import aclosing
-from typing import Any, TypeVar
+from typing import Any
 
 from textgen.models.checkpoint import Model
 from textgen.service.records import Waiting
 from textgen.service.studio import Studio
 from textgen.service.workers import Tick
 
-T = TypeVar("T")
 MOST_BYTES, BYTES_PER_ENTRY = 60 * 10**6, 2_000
 
 
@@ -25,7 +24,7 @@ class Cache:
         self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()  # used longest ago first
         self._making: weakref.WeakValueDictionary[Hashable, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def perform(
+    async def perform[T](
         self, owner: str, model: Model, what: Hashable, work: Callable[[Tick], T], quick: bool
     ) -> AsyncGenerator[Waiting | T, None]:
         """As `Studio.perform`. Those who ask for the same thing meanwhile wait for the first."""
@@ -49,7 +48,7 @@ class Cache:
                 self.size -= self._kept.popitem(last=False)[1][1]
         yield entry[0]
 
-    async def quick(self, model: Model, what: Hashable, work: Callable[[], T]) -> T:
+    async def quick[T](self, model: Model, what: Hashable, work: Callable[[], T]) -> T:
         steps = self.perform("", model, what, lambda _: work(), quick=True)
         return [step async for step in steps if not isinstance(step, Waiting)][0]
 

@@ -5,7 +5,6 @@ import random
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable
 from contextlib import aclosing
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +27,6 @@ from textgen.ui.inside_scene import Scene, remarks_on
 from textgen.ui.markup import Html, cell_name, join, note, tag
 from textgen.ui.wiring import Effect, Form, Tab, slot, view
 
-T = TypeVar("T")
 MOST_TOKENS, FEWEST_TOKENS = 200, 8  # of a visitor's text. A large model gets fewer than the most
 MOST_VALUES = 120_000  # tokens × units
 EXAMPLE_SPANS, SAMPLE_SPANS = 4, 8  # the lengths of what a model writes: see `span_for`
@@ -100,7 +98,7 @@ class InsideTab(Tab):
         by_cell = {model.cell: model for model in models}
         return models, by_cell.get(form.text("cell")) or by_cell.get("lstm") or models[0]
 
-    async def kept(self, model: Model, what: Hashable, work: Callable[[], T]) -> T:
+    async def kept[T](self, model: Model, what: Hashable, work: Callable[[], T]) -> T:
         return await cache_of(self.studio).quick(model, what, work)
 
     async def example(self, form: Form, models: list[Model], kind: str) -> Example:

@@ -8,14 +8,13 @@ and whether it still answers the controls. An *action* is a method that changes 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypedDict, TypeVar
+from typing import Any, ClassVar, Literal, TypedDict
 
 from textgen.messages import TextgenError
 from textgen.service.studio import Studio
 from textgen.ui.markup import NOTHING, Html, as_json, tag
 from textgen.ui.words import Words
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 When = Literal["typing", "chosen", "asked"]
 
 
@@ -57,7 +56,9 @@ class Wiring:
     live: bool = False
 
 
-def view(*reads: str, when: When = "chosen", live: bool = False) -> Callable[[Method], Method]:
+def view[Method: Callable[..., Any]](
+    *reads: str, when: When = "chosen", live: bool = False
+) -> Callable[[Method], Method]:
     """Mark a method that draws the slot of its name. It returns or yields `Html` or an `Effect`.
 
     It runs while its slot is in sight: at each keystroke (`typing`), once a choice is made (`chosen`),
@@ -67,12 +68,12 @@ def view(*reads: str, when: When = "chosen", live: bool = False) -> Callable[[Me
     return _marking(Wiring(reads, when, live))
 
 
-def action(*reads: str) -> Callable[[Method], Method]:
+def action[Method: Callable[..., Any]](*reads: str) -> Callable[[Method], Method]:
     """Mark a method that a button runs with `do=`. It returns or yields an `Effect`."""
     return _marking(Wiring(reads, None))
 
 
-def _marking(wiring: Wiring) -> Callable[[Method], Method]:
+def _marking[Method: Callable[..., Any]](wiring: Wiring) -> Callable[[Method], Method]:
     def mark(method: Method) -> Method:
         vars(method)["wiring"] = wiring
         return method
