@@ -33,6 +33,7 @@ class OnnxStep:
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         # Idle threads would spin for many milliseconds, and take a core from torch or from another model.
         options.add_session_config_entry("session.intra_op.spin_duration_us", "300")
+        options.enable_cpu_mem_arena = False  # or each model keeps the memory of its largest batch
         graph, weights = step_graph(network, rounded)
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
         options.add_external_initializers(list(weights), values)  # the session takes its own copy
