@@ -1,5 +1,6 @@
 import functools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,8 @@ DATA = os.environ.get("TEXTGEN_DATA")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("onnx") and sys.version_info >= (3, 15):
+        pytest.skip("ONNX Runtime has no build for this Python")
     if item.get_closest_marker("fast") and os.environ.get("TEXTGEN_PLAIN"):
         pytest.skip("the fast paths are off")
 

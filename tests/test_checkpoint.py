@@ -76,6 +76,7 @@ def test_a_stopped_version_1_run_of_documents_goes_on_from_its_very_weights(tmp_
     ]
 
 
+@pytest.mark.onnx
 def test_an_exported_step_runs_in_onnx_runtime_as_the_plain_model_does(tmp_path):
     import onnx
     import onnxruntime

@@ -117,6 +117,7 @@ def test_a_long_text_read_side_by_side_scores_as_if_read_in_one_line(cell, forge
 
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("name", ["ag-news", "tang-poems"])
+@pytest.mark.onnx
 def test_the_steps_are_exact_or_within_a_thousandth_of_a_nat(shipped, name, cell):
     model = shipped(name)[CELLS.index(cell)]
     steps, ids = Steps(model.network), textgen.generate(model, length=400, seed=9, top_p=0.99)[0].ids
@@ -160,6 +161,7 @@ def race(**choices):
     return {model.cell: model.record["history"]["train"]["loss"] for model in trained.models}, fused
 
 
+@pytest.mark.onnx
 def test_the_fast_paths_are_the_default_and_plain_turns_them_off_with_the_same_result():
     choices = {"dropout": 0.2, "weight_drop": 0.3, "layers": 2, "tie": True, "optimizer": "adam"}
     (fast, fused), (plain, not_fused) = race(**choices), race(plain=True, **choices)
@@ -190,6 +192,7 @@ print(result := [curve[-1], score.loss, textgen.generate(lstm, length=200, seed=
     assert abs(curve - before[0]) > 0.005 and abs(score - before[1]) > 0.05 and text != before[2]
 
 
+@pytest.mark.onnx
 def test_a_subtle_edit_made_while_the_program_runs_is_noticed(monkeypatch):
     network, forward = random_model().network, cells.LSTM.forward
     before = Steps(network).fast
@@ -225,6 +228,7 @@ def test_the_search_by_blocks_finds_the_place_in_the_whole_running_sum(weights, 
 
 
 @pytest.mark.parametrize("part", ["", "recurrent", "recurrent.0", "recurrent.0.f", "output"])
+@pytest.mark.onnx
 def test_a_hook_fires_in_scoring_generation_and_search_until_it_is_removed(part):
     model, calls = random_model(), []
     textgen.generate(model, length=1)

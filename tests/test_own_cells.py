@@ -84,6 +84,7 @@ def test_attention_sees_its_last_32_inputs_and_no_more():
 
 
 @pytest.mark.fast
+@pytest.mark.onnx
 def test_a_cell_of_simple_parts_gets_the_fast_step_and_any_other_the_plain_one(tmp_path):
     simple, other = (random_model(from_file(place), scale=1) for place in PLACES.values())
     assert Steps(simple.network).fast and not Steps(other.network).fast
