@@ -33,7 +33,7 @@ def current(page):
 
 
 def test_step_draws_the_numbers_of_torch_nn_and_steps_with_no_request(visit):
-    page = inside(visit(reduced_motion="reduce"), models="shakespeare")
+    page = inside(settled(visit(reduced_motion="reduce")), models="shakespeare")
     box(page, "text").fill(TEXT)
     page.keyboard.press("Enter")
     expect(page.locator(".tape")).to_contain_text("ROMEO")
