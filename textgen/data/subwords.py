@@ -88,7 +88,7 @@ def _merges(chunks: Counter[str], alphabet: str, room: int, min_count: int) -> I
 
 
 def tokens(alphabet: str, merges: str) -> list[str]:
-    """Every token there is. Raises ValueError for merges that `learn` could not have made."""
+    """Every token there is. Raises ValueError for a merge of unknown parts, too long, or like a marker."""
     known = dict.fromkeys(alphabet)
     for left, right in _pairs(merges):
         token = left + right
