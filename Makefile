@@ -8,6 +8,7 @@ run: .venv/.installed
 	$(BIN)/textgen app
 
 test: .venv/.installed-dev
+	$(BIN)/python -m compileall -q textgen  # once, not in each process that a test starts
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.installed-dev

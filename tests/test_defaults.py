@@ -25,7 +25,7 @@ from textgen.training.plan import make_plan
 from textgen.training.race import Race
 from textgen.training.records import view_of
 
-SMALL = {"hidden": 16, "embedding": 8, "device": "cpu"}
+SMALL = {"hidden": 16, "embedding": 8, "device": "cpu", "sample_length": 8}
 SENTENCES = [
     "你 看见 山 了 吗 ?",
     "你 听见 雨 声 。 是 的 。",

@@ -19,7 +19,7 @@ import textgen
 from tests.helpers import STORY, plain_losses, random_model
 from tests.studio import ended, hold, last
 from textgen.cli import build_parser, main
-from textgen.data.batches import Windows
+from textgen.data.batches import Windows, sample_positions
 from textgen.data.named import local_files
 from textgen.data.splits import hold_out
 from textgen.data.tokenizer import END, Tokenizer, lines_as_documents
@@ -56,6 +56,15 @@ def figures(row):
     return [float(cell.replace(",", "").removesuffix("%")) for cell in row[1:]]
 
 
+@pytest.fixture
+def short_scoring(monkeypatch):
+    """A run of a few steps would spend most of its time on the held-out text."""
+    monkeypatch.setattr("textgen.training.race.text_losses", lambda net, ids, _: text_losses(net, ids[:300]))
+    monkeypatch.setattr(
+        "textgen.training.race.sample_positions", lambda *asked: sample_positions(*asked)[:16, :2]
+    )
+
+
 @pytest.mark.parametrize("number", QUESTIONS)
 def test_the_command_prints_each_questions_tables(number, capsys, monkeypatch):
     monkeypatch.delenv("TEXTGEN_DATA", raising=False)
@@ -67,17 +76,13 @@ def test_the_command_prints_each_questions_tables(number, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_a_short_run_has_the_recordings_settings_and_numbers(name, monkeypatch):
+def test_a_short_run_has_the_recordings_settings_and_numbers(name, monkeypatch, short_scoring):
     (question, experiment), recorded = EXPERIMENTS[name], stored(EXPERIMENTS[name][1])
     monkeypatch.delenv("TEXTGEN_DATA", raising=False)
     if name == "1":
         monkeypatch.setattr(
             q01_tokens, "load_corpus", lambda _, how: textgen.load_corpus(textgen.Text(STORY), how)
         )
-    monkeypatch.setattr(  # a short run is scored on a short text
-        "textgen.training.race.text_losses",
-        lambda net, ids, plain: text_losses(net, ids[:500], plain),
-    )
     short = record(experiment, scale=TINY)
     varying = dict.fromkeys(("lines", "min_document", "samples"))
     assert [race["settings"] | varying for race in short.races] == [
@@ -338,7 +343,9 @@ def test_classmates_share_an_experiment_unless_their_seeds_differ_and_each_can_s
 
 
 @pytest.mark.parametrize("number", [3, 5, 6, 8, 9, 10])
-def test_each_training_question_has_an_experiment_that_a_visitor_may_run(number, studio, monkeypatch):
+def test_each_training_question_has_an_experiment_that_a_visitor_may_run(
+    number, studio, monkeypatch, short_scoring
+):
     monkeypatch.delenv("TEXTGEN_DATA", raising=False)
     lab, homework = Lab(studio), QUESTIONS[number].homework
     short = [replace(run, choices={**run.choices, "steps": 3, "sample_length": 0}) for run in homework.runs()]

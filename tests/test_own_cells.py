@@ -17,6 +17,7 @@ from textgen.models.own import from_file
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PLACES = {"mgu": f"{EXAMPLES}/minimal_gated.py:MGU", "attention": f"{EXAMPLES}/attention.py:Attention"}
 SMALL = {"hidden": 16, "embedding": 8, "tokens": "word", "lines": True, "precision": "fp32"}
+SMALL |= {"sample_length": 8}
 
 
 def test_torchs_gru_cell_with_the_grus_weights_gives_the_grus_losses():

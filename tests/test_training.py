@@ -21,7 +21,7 @@ from textgen.settings import CELLS, RECIPES, Course, Learning, Shape, resolve
 from textgen.training.plan import make_plan
 from textgen.training.race import Race
 
-SMALL = {"hidden": 16, "embedding": 8, "device": "cpu"}
+SMALL = {"hidden": 16, "embedding": 8, "device": "cpu", "sample_length": 8}
 CPU = torch.device("cpu")
 
 
@@ -141,7 +141,7 @@ def test_dropout_acts_in_training_only():
     ],
 )
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one(choices, tmp_path):
-    settings = {"steps": 60, "batch": 16, "seed": 3, "sample_length": 8, **SMALL, **choices}
+    settings = {"steps": 60, "batch": 16, "seed": 3, **SMALL, **choices}
     unbroken = textgen.train(Text(STORY), **settings)
     stopped = textgen.train(Text(STORY), tmp_path, watch=stop_at(25), **settings)
     assert 25 <= stopped.results[0]["steps"] < settings["steps"] and stopped.results[0]["valid_loss"] is None
