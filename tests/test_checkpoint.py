@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -74,6 +75,15 @@ def test_a_stopped_version_1_run_of_documents_goes_on_from_its_very_weights(tmp_
         120,
         120,
     ]
+
+
+def test_an_export_needs_no_onnx_runtime_and_a_wrong_one_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    textgen.export(model := random_model(), tmp_path / "right.onnx")
+    model.network.output.register_forward_hook(lambda _, given, logits: logits * len(given[0]))
+    with pytest.raises(TextgenError, match="would not give this model's numbers"):
+        textgen.export(model, tmp_path / "wrong.onnx")
+    assert [path.name for path in tmp_path.glob("*.onnx")] == ["right.onnx"]
 
 
 @pytest.mark.onnx

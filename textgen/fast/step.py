@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -90,18 +91,19 @@ class FastSteps:
             token = min(len(probs) - 1, int(probs.cumsum().searchsorted(random.random())))
         return math.sqrt(divergence / MOST_DIVERGENCE)  # errors in the logits grow as 1 / T
 
-    @torch.no_grad()
-    def stands_for(self, network: Network) -> bool:
-        ids, start = trial.trial_input(network, trial.STEPS)
-        logits, after = network(ids, start)
 
-        def results() -> list[Tensor]:
-            state = [part.detach().numpy() for part in parts_of(start)]
-            for row in ids.tolist():
-                last, state = self.exact(row, state)
-            return list(map(torch.from_numpy, [last, *state]))
+@torch.no_grad()
+def stands_for(step: Callable[[list[int], list[Array]], tuple[Array, list[Array]]], network: Network) -> bool:
+    ids, start = trial.trial_input(network, trial.STEPS)
+    logits, after = network(ids, start)
 
-        return trial.agrees(results, [logits[-1], *parts_of(after)])
+    def results() -> list[Tensor]:
+        state = [part.detach().numpy() for part in parts_of(start)]
+        for row in ids.tolist():
+            last, state = step(row, state)
+        return list(map(torch.from_numpy, [last, *state]))
+
+    return trial.agrees(results, [logits[-1], *parts_of(after)])
 
 
 _kept: WeakKeyDictionary[Network, FastSteps] = WeakKeyDictionary()
@@ -114,13 +116,17 @@ def fast_steps(network: Network, threads: int, plain: bool = False) -> FastSteps
     try:
         kept = _kept.get(network)
         same_weights = kept and (kept.threads, kept.digest) == (threads, _digest(network))
-        if kept and same_weights and (trial.Code(network).is_like(kept.code) or kept.stands_for(network)):
+        if (
+            kept
+            and same_weights
+            and (trial.Code(network).is_like(kept.code) or stands_for(kept.exact, network))
+        ):
             return kept
         steps = FastSteps(network, threads)
     except Exception:
         logging.getLogger("textgen").debug("The network has no fast step", exc_info=True)
         return None
-    if not steps.stands_for(network):
+    if not stands_for(steps.exact, network):
         return None
     _kept[network] = steps
     return steps
