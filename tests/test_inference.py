@@ -186,3 +186,11 @@ def test_copied_spans_equal_brute_force(ours, theirs, span):
         for i in range(len(ours))
     ]
     assert texts.copied(np.array(ours, np.int32), np.array(theirs, np.int32), span).tolist() == expected
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_long_texts_losses_fill_one_array(plain):
+    model, ids = random_model(scale=1), np.random.default_rng(0).integers(4, 10, 2100)
+    so_far = list(scoring.text_losses(model.network, ids, plain))
+    assert len(so_far) > 2 and all(np.shares_memory(each, so_far[-1]) for each in so_far)
+    assert so_far[-1] == pytest.approx(plain_losses(model, ids), abs=1e-4)

@@ -39,30 +39,32 @@ def logits_at(network: Network, inputs: Tensor, wanted: Tensor, fast: FastNetwor
         yield logits[mask]
 
 
-def losses_at(
-    network: Network, inputs: Tensor, targets: Tensor, fast: FastNetwork | None
-) -> Iterator[Tensor]:
-    """The loss in nats of each target that is not PAD, under the full softmax, some at a time."""
+def losses_at(network: Network, inputs: Tensor, targets: Tensor, fast: FastNetwork | None) -> Iterator[Array]:
+    """The loss in nats of each target that is not PAD, under the full softmax. Yields all of those so far.
+
+    They fill one array. A list of small pieces would stop the memory between them, which held the logits,
+    from being used again: gigabytes, over a long text.
+    """
     wanted, done = targets != PAD, 0
     targets = targets[wanted]
+    losses = np.empty(len(targets), np.float32)
     for logits in logits_at(network, inputs, wanted, fast):
-        true = targets[done : (done := done + len(logits))]
-        yield -logits.log_softmax(-1).gather(1, true[:, None])[:, 0].float()
+        part = slice(done, done := done + len(logits))
+        losses[part] = -logits.log_softmax(-1).gather(1, targets[part, None])[:, 0].float().cpu().numpy()
+        yield losses[:done]
 
 
 def text_losses(network: Network, ids: Ids, plain: bool = False) -> Iterator[Array]:
-    """The losses of one text's tokens, in order, some at a time."""
+    """`losses_at` for the tokens of one text."""
     text = torch.from_numpy(np.append(np.int64(BOS), ids))[:, None].to(network.device)
-    for losses in losses_at(network, text[:-1], text[1:], fast_network(network, plain)):
-        yield losses.cpu().numpy()
+    return losses_at(network, text[:-1], text[1:], fast_network(network, plain))
 
 
 def token_losses(network: Network, ids: Ids, tick: Tick | None = None, plain: bool = False) -> Array:
-    losses, done = np.empty(len(ids), np.float32), 0
-    for some in text_losses(network, ids, plain):
-        losses[done : (done := done + len(some))] = some
+    losses = np.empty(0, np.float32)
+    for losses in text_losses(network, ids, plain):
         if tick:
-            tick(done / len(ids))
+            tick(len(losses) / len(ids))
     return losses
 
 
@@ -158,13 +160,11 @@ def score_each(
         ids = np.full((longest + 1, len(batch)), PAD)  # [time, texts]
         for column, i in enumerate(batch):
             ids[: len(encoded[i].ids) + 1, column] = BOS, *encoded[i].ids
-        found, text = [], torch.from_numpy(ids)
-        for some in losses_at(model.network, text[:-1], text[1:], fast):
-            found.append(some.numpy())
+        text, losses = torch.from_numpy(ids), np.zeros(ids[1:].shape, np.float32)
+        for found in losses_at(model.network, text[:-1], text[1:], fast):  # noqa: B007
             if tick:
                 tick(len(scores) / len(texts))
-        losses = np.zeros(ids[1:].shape, np.float32)
-        losses[ids[1:] != PAD] = np.concatenate(found)
+        losses[ids[1:] != PAD] = found
         for column, i in enumerate(batch):
             scores[i] = encoded[i].scored(model, losses[: len(encoded[i].ids), column].copy())
     return [scores[i] for i in range(len(texts))]

@@ -149,7 +149,7 @@ class Learner:
         own = _copy(self.network.state_dict())
         self.network.load_state_dict(weights or self.latest())
         try:
-            return torch.cat(list(losses_at(self.network, batch.inputs, targets, fast))).mean().item()
+            return float(max(losses_at(self.network, batch.inputs, targets, fast), key=len).mean())
         finally:
             self.network.load_state_dict(own)
 

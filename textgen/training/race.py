@@ -201,14 +201,13 @@ class Race:
         self.exact = exact
 
     def _losses(self, learner: Learner, name: str, latest: bool, deadline: float = math.inf) -> np.ndarray:
-        network, parts = self.model(learner.network.name, latest).network.to(self.device), []
+        network = self.model(learner.network.name, latest).network.to(self.device)
         for losses in text_losses(network, self.corpus.held_out[name], self.plan.course.plain):
-            parts.append(losses)
             if self.stop.is_set():
                 raise Stopped
             if time.monotonic() > deadline:
-                break
-        return np.concatenate(parts)
+                return losses
+        return losses
 
     def _running(self) -> list[str]:
         return [cell for cell, learner in self.learners.items() if not learner.standing.diverged]
