@@ -11,6 +11,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
+from math import inf
 
 import regex
 
@@ -112,13 +113,13 @@ def split(text: str, alphabet: str, merges: str) -> list[str]:
 @functools.lru_cache(8)
 def _splitter(alphabet: str, merges: str) -> Callable[[str], list[str]]:
     letters, ranks = {*alphabet, "\0"}, {pair: rank for rank, pair in enumerate(_pairs(merges))}
-    byte_tokens, never = list(BYTES), len(merges)
+    byte_tokens = list(BYTES)
 
     @functools.lru_cache(1 << 16)
     def split_chunk(chunk: str) -> list[str]:
         parts = list(chunk)
-        while (order := [ranks.get(pair, never) for pair in pairwise(parts)]) and min(order) < never:
-            at = order.index(min(order))  # the merge that was learnt first
+        while (order := [ranks.get(pair, inf) for pair in pairwise(parts)]) and (first := min(order)) < inf:
+            at = order.index(first)  # the merge that was learnt first
             parts[at : at + 2] = [parts[at] + parts[at + 1]]
         spelt = []
         for part in parts:
