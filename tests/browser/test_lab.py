@@ -128,8 +128,9 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
 
     tab(page, "Lab")
     own = turn_to(page, 10, "own")
-    box(page, "before").select_option(index=2)  # the newest run comes first
-    box(settled(page), "after").select_option(index=1)
+    box(page, "before").press("End")  # the oldest run comes last
+    expect(box(settled(page), "before")).to_be_focused()  # though the evidence has appeared above it
+    box(page, "after").select_option(index=1)
     expect(own.locator(".caption")).to_contain_text(re.compile(r"The RNN goes from [\d.]+ to [\d.]+: -\d"))
     expect(own.locator(".caption")).to_contain_text("Hidden size = 2 / 32")
     expect(own.locator("tr:has(.best)")).to_contain_text(
@@ -140,6 +141,7 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
     unfold(page, "Attach runs")
     box(page, "runs.6").check()
     expect(view(page, "runs 6").locator(".numbers tbody tr")).to_have_count(3)
+    expect(box(page, "runs.6")).to_be_focused()  # so the fold is still open, for the next run
     turn_to(page, 7)
     box(page, "models.7").select_option(index=0)
     expect(view(page, "evidence 7")).to_contain_text("Own run")

@@ -251,18 +251,27 @@ textgen.Tab = class {
 };
 
 // Make `old` hold `html` by changing only what differs, so that focus, scrolling and open folds survive.
+// The nth child of a kind becomes the new nth child of that kind, whatever has come or gone beside it.
 // A custom element, such as a plot, and a view inside the view look after their own children.
 textgen.morph = (old, html) => {
-  const identity = (node) => [node.nodeName, node.id, node.dataset?.view, node.dataset?.given, node.getAttribute?.("type")].join();
+  const kind = (node) => {
+    if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
+    const purpose = node.matches("div, details") && node.classList[0]; // other elements' classes are states
+    return [node.nodeName, purpose, node.id, node.dataset.view, node.dataset.given, node.getAttribute("type")].join();
+  };
   const children = (from, to) => {
-    [...to.childNodes].forEach((fresh, i) => {
-      const node = from.childNodes[i];
-      if (!node) from.append(fresh.cloneNode(true));
-      else if (identity(node) !== identity(fresh)) node.replaceWith(fresh.cloneNode(true));
-      else if (node.nodeType !== Node.ELEMENT_NODE) node.data === fresh.data || (node.data = fresh.data);
-      else if (!node.dataset.view) element(node, fresh);
-    });
-    while (from.childNodes.length > to.childNodes.length) from.lastChild.remove();
+    const spare = {};
+    for (const node of [...from.childNodes].reverse()) (spare[kind(node)] ??= []).push(node);
+    const pairs = [...to.childNodes].map((fresh) => [spare[kind(fresh)]?.pop(), fresh]);
+    for (const node of Object.values(spare).flat()) node.remove();
+    let next = from.firstChild;
+    for (const [node, fresh] of pairs) {
+      // A move would take the focus away, so whatever has it stays, and those that it passes move later.
+      if (node === next || node?.contains(document.activeElement)) next = node.nextSibling;
+      else from.insertBefore(node ?? fresh.cloneNode(true), next);
+      if (node?.nodeType === Node.ELEMENT_NODE) node.dataset.view || element(node, fresh);
+      else if (node && node.data !== fresh.data) node.data = fresh.data;
+    }
   };
   const element = (node, fresh) => {
     for (const name of node.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
