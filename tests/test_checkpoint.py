@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import textgen
@@ -132,14 +132,16 @@ def works_or_is_refused(tmp_path, content):
         model = load(tmp_path, content)
     except TextgenError as error:
         return "model.safetensors" in str(error)
-    return (
-        textgen.generate(model, "ab", length=3, plain=True)[0].tokens == 3
-        and textgen.perplexity(model, "ab")[0].tokens > 0
-    )
+    try:
+        written = textgen.generate(model, "ab", length=3, plain=True)[0]
+        return written.tokens == 3 and textgen.perplexity(model, "ab")[0].tokens > 0
+    except TextgenError as error:  # a damaged weight may be a finite number, but a huge one
+        return "overflow" in str(error)
 
 
 @settings(max_examples=300)
 @given(st.integers(0, len(WHOLE)), st.binary(max_size=4), st.integers(0, 4))
+@example(1024, b"\x00\x00\x00\xe1", 4)
 def test_damaged_bytes_never_crash_the_loader(tmp_path, place, new, removed):
     assert works_or_is_refused(tmp_path, WHOLE[:place] + new + WHOLE[place + removed :])
 

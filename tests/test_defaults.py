@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import textgen
@@ -304,6 +304,7 @@ JUNK = st.recursive(
 
 
 @given(st.sampled_from(["history", "results", "settings"]), JUNK)
+@example("history", {"other": {"loss": [1], "step": None, "tokens": [1], "seconds": [1]}})
 def test_a_view_keeps_a_good_record_and_survives_any_other(trained, part, junk):
     [model] = textgen.load(trained / "gru")
     view = view_of(model)

@@ -129,9 +129,8 @@ def _is_number(value: object) -> bool:
 def _is_curve(name: str, curve: dict[str, Any]) -> bool:
     return (
         {"step", "tokens", "seconds", *_COLUMNS.get(name, ("loss",))} <= curve.keys()
-        and all(
-            isinstance(values, list) and 0 < len(values) == len(curve["step"]) for values in curve.values()
-        )
+        and all(isinstance(values, list) for values in curve.values())
+        and all(0 < len(values) == len(curve["step"]) for values in curve.values())
         and all(
             isinstance(value, str) if column in ("text", "why") else _is_number(value)
             for column, values in curve.items()
