@@ -1,5 +1,6 @@
 """A real `textgen app` in its own process, on loopback."""
 
+import functools
 import os
 import re
 import signal
@@ -7,6 +8,8 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+
+import httpx
 
 APP = (sys.executable, "-m", "textgen", "app")
 # The same, but it loads a shipped model only when a test uses it.
@@ -40,6 +43,10 @@ class Server:
                 return self
         raise RuntimeError("the server did not start")
 
+    @functools.cached_property
+    def config(self):
+        return httpx.get(self.url + "config", timeout=30).json()
+
     def stop(self, how=signal.SIGINT):
         self.process.send_signal(how)
         self.process.stdout.close()
@@ -49,3 +56,17 @@ class Server:
 
     def __exit__(self, *_):
         self.stop()
+
+
+def call(server, tab, method, token, headers=None, **values):
+    """Call one of the page's own methods as a script would. Returns all that it replies."""
+    [frame] = (each["id"] for each in server.config["components"] if each["props"].get("elem_id") == "frame")
+    name, data, replies = "start", {"language": "en", "tab": tab, "method": method, "token": token}, ""
+    data["values"] = values
+    while data:
+        asked = {"component_id": frame, "fn_name": name, "data": data, "session_hash": "script"}
+        reply = httpx.post(
+            server.url + "gradio_api/component_server/", json=asked, headers=headers, timeout=30
+        )
+        name, data, replies = "collect", reply.json().get("more"), replies + reply.text
+    return replies

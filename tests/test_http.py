@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs
 
 import textgen
 from tests.helpers import STORY
-from tests.server import LAZY_APP, Server
+from tests.server import LAZY_APP, Server, call
 from tests.studio import finish, request
 from textgen.service.identity import Identities
 from textgen.service.studio import Studio
@@ -31,20 +31,7 @@ def server(tmp_path_factory):
     studio.close()
     with Server(home, LAZY_APP, GRADIO_ROOT_PATH="/lab") as running:
         running.run, running.token = run, token
-        running.config = httpx.get(running.url + "config").json()
         yield running
-
-
-def call(server, tab, method, token, **values):
-    """Call one of the page's own methods as a script would. Returns all that it replies."""
-    [frame] = (each["id"] for each in server.config["components"] if each["props"].get("elem_id") == "frame")
-    name, data, replies = "start", {"language": "en", "tab": tab, "method": method, "token": token}, ""
-    data["values"] = values
-    while data:
-        asked = {"component_id": frame, "fn_name": name, "data": data, "session_hash": "script"}
-        reply = httpx.post(server.url + "gradio_api/component_server/", json=asked, timeout=30)
-        name, data, replies = "collect", reply.json().get("more"), replies + reply.text
-    return replies
 
 
 def test_the_documented_client_example_runs(server, capsys):

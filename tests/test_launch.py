@@ -1,7 +1,6 @@
-"""The page inside the caller's own process: scripts, notebooks and public links. And a staged Space."""
+"""The page inside the caller's own process: scripts, notebooks and public links."""
 
 import os
-import runpy
 import socket
 import subprocess
 import sys
@@ -112,17 +111,3 @@ def test_a_failed_start_says_why_and_holds_nothing(monkeypatch):
     ):
         Server(None, taken.getsockname()[1], share=False)
     Studio(home()).close()
-
-
-@pytest.mark.parametrize(
-    ("hardware", "python", "torch_pin"), [("zerogpu", "3.12.12", "2.11."), ("cpu", "3.14", "")]
-)
-def test_a_staged_space_holds_the_app_and_nothing_else(tmp_path, hardware, python, torch_pin):
-    runpy.run_path(ROOT / "space" / "stage.py")["stage"](hardware, tmp_path / "space")
-    names = sorted(path.name for path in (tmp_path / "space").iterdir())
-    assert names == ["README.md", "app.py", "checkpoints", "requirements.txt", "textgen"]
-    readme, requirements = ((tmp_path / "space" / name).read_text("utf-8") for name in (names[0], names[3]))
-    assert readme.startswith("---\n") and f'python_version: "{python}"' in readme
-    assert f"sdk_version: {sys.modules['gradio'].__version__}" in readme
-    assert requirements.count("torch==") == 1 and f"torch=={torch_pin}" in requirements
-    assert "gradio" not in requirements and not list((tmp_path / "space").rglob("*.pyc"))

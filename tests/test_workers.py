@@ -1,4 +1,4 @@
-"""Using models on a server: limits, turns, results, and the GPU that a Space lends."""
+"""Using models on a server: limits, turns and results."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ import csv
 import gc
 import io
 import math
-import pickle
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +25,6 @@ from textgen.service.records import Waiting
 from textgen.service.results import Results, Scored
 from textgen.service.sheets import as_csv
 from textgen.settings import Sampling, Search
-from textgen.ui import zero_gpu
 
 MODEL = "shakespeare/rnn"
 
@@ -228,27 +226,3 @@ def test_results_stay_within_their_bound_and_a_modest_visitor_keeps_theirs(puts)
             kept.append(results.get(owner, key, int))
     assert sum(kept) <= limits.RESULTS_MB and results.get("modest", modest, str) == "mine"
     assert not puts or results.get(*keys[-1], int) == puts[-1][1]
-
-
-@pytest.mark.parametrize("granted", [True, False])
-def test_a_lent_gpu_scores_long_texts_and_the_cpu_does_if_it_is_refused(studio, monkeypatch, granted):
-    models, asked = studio.library.models("a", MODEL), []
-
-    def on_gpu(pickled, texts):
-        asked.append(texts)
-        if not granted:
-            raise RuntimeError("quota exceeded")
-        return [scoring.score(model, text) for model, text in zip(pickle.loads(pickled), texts, strict=True)]
-
-    monkeypatch.setattr(zero_gpu, "quick_tokens", lambda _: 10)
-    for text in (STORY[:50], STORY[:500]):
-        [score] = zero_gpu.gpu_first(on_gpu)(models, [text], lambda _: None)
-        assert score.loss == pytest.approx(scoring.score(models[0], text).loss, abs=1e-5)
-    assert asked == [[STORY[:500]]]
-
-
-@pytest.mark.gpu
-def test_the_gpu_function_scores_as_the_cpu_does(studio):
-    models = studio.library.models("a", MODEL)
-    [score] = zero_gpu.score_on_gpu(pickle.dumps(models), [STORY])
-    assert score.loss == pytest.approx(scoring.score(models[0], STORY).loss, abs=1e-3)

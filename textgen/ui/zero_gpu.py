@@ -11,6 +11,8 @@ import pickle
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
+from starlette.requests import Request
+
 from textgen.inference import scoring
 from textgen.inference.scoring import Score
 from textgen.models.checkpoint import Model
@@ -27,6 +29,8 @@ def scorer() -> Scorer:
         return score_here
     import spaces
 
+    # `spaces` reads `request.request`, but for the page's calls Gradio hands it the inner request itself.
+    Request.request = property(lambda request: request)  # type: ignore[attr-defined]
     return gpu_first(spaces.GPU(score_on_gpu, duration=GPU_SECONDS))
 
 
