@@ -28,6 +28,11 @@ from tests.server import LAZY_APP, Server
 HOSTILE = "<unk> <img src=x onerror=alert(1)> ${6*7} {{value}}"
 LAYOUT = "document.querySelector('.track .plot')._fullLayout"
 TINY = {"hidden": 16, "embedding": 8}
+# As if Start were pressed in another browser tab, and then the table refreshed itself.
+START_ELSEWHERE = """() => {
+    const { train } = textgen.tabs, values = train.pick(train.methods.start.reads);
+    textgen.call("train", "start", values, () => train.apply({ ask: ["runs"] }));
+}"""
 OWN_CELL = """
 from torch import nn
 
@@ -140,6 +145,21 @@ def test_a_student_changes_one_setting_and_compares(visit):
     choose(page, "mode", "Runs")
     expect(view(page, "runs")).to_contain_text("cannot be compared")
     expect(view(page, "runs").locator(".ytitle")).to_contain_text("bits per character")
+
+
+def test_a_name_being_typed_stays_with_its_run_when_a_row_appears_above_it(visit):
+    page = visit()
+    finished(page, STORY, steps=1)
+    choose(page, "mode", "Runs")
+    names = rows(page).locator("input[type=text]")
+    names.fill("base")
+    page.evaluate(START_ELSEWHERE)
+    expect(names).to_have_count(2)
+    page.keyboard.type("line\n")
+    page.wait_for_function("!Object.keys(textgen.tabs.train.pick(['name'])).length")  # the server has it
+    page.reload()
+    expect(names.last).to_have_value("baseline")
+    expect(names.first).to_have_value(re.compile("^The owl"))
 
 
 def test_a_choice_ends_with_its_file_and_a_refusal_comes_before_start(visit):

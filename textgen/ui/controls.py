@@ -40,7 +40,7 @@ def menu(name: str, options: Options, **attributes: object) -> Html:
 def tick(name: str, label: object, value: str | None = None, **attributes: object) -> Html:
     """A yes or a no. Those with one name and each a `value` make a list of the values ticked."""
     control = tag("input", type="checkbox", name=name, value=value, **attributes)
-    return tag("label.tick", control, tag("span.label", label))
+    return tag("label.tick", control, tag("span.label", label), data_key=value)
 
 
 def switch(name: str, options: Options) -> Html:

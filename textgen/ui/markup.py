@@ -1,6 +1,7 @@
 """Small pieces of HTML. Every plain string is escaped; only `Html` passes through as it is."""
 
 import html
+import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -50,9 +51,11 @@ def term(label: object, explanation: str) -> Html:
     return tag("span.term", label, tabindex=0, data_help=explanation)
 
 
-def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], keys: Iterable[str] = ()) -> Html:
+    """Rows with controls need `keys`, so that each control stays with its row as others come and go."""
     head = tag("thead", tag("tr", *(tag("th", cell) for cell in header)))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+    keyed = itertools.zip_longest(rows, keys)
+    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row), data_key=key) for row, key in keyed))
     return tag("div.scrolls", tag("table.plain", head, body))
 
 

@@ -65,7 +65,7 @@ def table(rows: Sequence[RunRow], compared: Sequence[RunRow], t: Words, is_host:
         pairs = zip(header[2:-1], [row.corpus, *figures], strict=True)
         values = (join([tag("span.heading", heading), tag("span", value)]) for heading, value in pairs)
         lines.append([ticked, name, *values, _buttons(row, t, is_host)])
-    return markup.table(header, lines)
+    return markup.table(header, lines, (row.id for row in rows))
 
 
 def _figure_header(cells: Sequence[str], differing: dict[str, dict[str, str]], t: Words) -> list[object]:
@@ -194,6 +194,5 @@ def jobs(queue: Sequence[JobRow], t: Words) -> Html:
         ]
         for place, job in enumerate(queue, 1)
     )
-    return (
-        tag("div.jobs", markup.table(["", t("Jobs in the queue"), "", ""], rows)) if queue else markup.NOTHING
-    )
+    listed = markup.table(["", t("Jobs in the queue"), "", ""], rows, (job.id for job in queue))
+    return tag("div.jobs", listed) if queue else markup.NOTHING

@@ -252,12 +252,14 @@ textgen.Tab = class {
 
 // Make `old` hold `html` by changing only what differs, so that focus, scrolling and open folds survive.
 // The nth child of a kind becomes the new nth child of that kind, whatever has come or gone beside it.
+// What belongs to one thing in a list, such as a run's row, has a `data-key`, and never becomes another's.
 // A custom element, such as a plot, and a view inside the view look after their own children.
 textgen.morph = (old, html) => {
   const kind = (node) => {
     if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
     const purpose = node.matches("div, details") && node.classList[0]; // other elements' classes are states
-    return [node.nodeName, purpose, node.id, node.dataset.view, node.dataset.given, node.getAttribute("type")].join();
+    const identity = ["id", "name", "type", "data-key", "data-view", "data-given"].map((name) => node.getAttribute(name));
+    return [node.nodeName, purpose, ...identity].join();
   };
   const children = (from, to) => {
     const spare = {};
