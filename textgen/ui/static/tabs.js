@@ -88,7 +88,7 @@ textgen.Tab = class {
   clicked(event) {
     if (event.target.closest("label .term")) return event.preventDefault(); // a tap asks for the explanation
     const source = event.target.closest("[data-effect], a[href]");
-    if (source?.closest(".stale")) event.preventDefault();
+    if (source?.closest(".stale, [aria-disabled]")) event.preventDefault();
     else if (source?.dataset.effect) this.apply(JSON.parse(source.dataset.effect), source);
   }
 
@@ -157,10 +157,10 @@ textgen.Tab = class {
 
   act(name, given, source) {
     const holder = textgen.toasts.appendChild(textgen.make("div", {}));
-    const end = () => (holder.remove(), source?.removeAttribute("disabled"));
+    const end = () => (holder.remove(), source?.removeAttribute("aria-disabled"));
     const wait = (text, share) =>
       textgen.notify(holder, textgen.notice("waiting", text, share, textgen.words.stop, () => (stop(), end())));
-    source?.setAttribute("disabled", "");
+    source?.setAttribute("aria-disabled", true); // `disabled` would take the focus from it
     wait(textgen.words.working);
     const stop = textgen.call(this.name, name, { ...this.pick(this.methods[name].reads), ...given }, (reply) => {
       if (!reply.more) end();
