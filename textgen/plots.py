@@ -172,6 +172,7 @@ def _span(traces: list[Figure], baselines: Mapping[str, float]) -> Figure:
 def _level(baseline: tuple[str, float], side: str) -> Figure:
     name, loss = baseline
     label = {"text": f"{name} {loss:.2f}", "textposition": side, "font": {"color": GREY}}
+    label["yanchor"] = "top" if side == "end" else "bottom"  # towards the middle, or the edge would cut it
     style = {"color": GREY, "dash": "dash", "width": 1.5}
     return {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": loss, "y1": loss} | {
         "line": style,
