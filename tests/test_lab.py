@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import textgen
 from tests.helpers import STORY, plain_losses, random_model
-from tests.studio import ended, hold, last
+from tests.studio import ended, hold, last, request
 from textgen.cli import build_parser, main
 from textgen.data.batches import Windows, sample_positions
 from textgen.data.named import local_files
@@ -32,7 +32,9 @@ from textgen.lab.recording import record, scaled, stored
 from textgen.messages import TextgenError
 from textgen.service.lab import Lab
 from textgen.settings import Course, Sampling, resolve
-from textgen.ui import lab_runs, pictures
+from textgen.ui import lab_runs, pictures, runs_table
+from textgen.ui.lab_tab import LabTab
+from textgen.ui.wiring import Form
 from textgen.ui.words import Words
 
 load = cache(textgen.load)
@@ -342,6 +344,21 @@ def test_classmates_share_an_experiment_unless_their_seeds_differ_and_each_can_s
     assert not held.stop.is_set()
 
 
+def test_a_budget_that_a_run_did_not_use_shows_as_a_dash(studio):
+    budgets = ({"steps": 3}, {"steps": None, "epochs": 0.01})
+    rows = [ended(studio, "ann", studio.start_run("ann", request(**each))).row for each in budgets]
+    assert list(runs_table.differences(rows, Words("en"))["steps"].values()) == ["3", "—"]
+
+
+def test_runs_of_one_name_are_numbered_alike_in_the_chooser_and_the_evidence(studio, tmp_path):
+    old, new = (ended(studio, "ann", studio.start_run("ann", request(seed=n), "Twin")).row.id for n in (1, 2))
+    for attached in ([new], [old, new]):
+        form = Form("ann", {"runs.6": attached}, tmp_path)
+        html = asyncio.run(LabTab(studio, Words("en")).runs(QUESTIONS[6], form))["html"]
+        assert re.search(f'value="{new}"><span class="label">(.*?)<', html)[1] == "Twin (2)"
+        assert re.search(r"<b>Twin \(2\)</b>[^<]*Seed: (\d)", html)[1] == "2"
+
+
 @pytest.mark.parametrize("number", [3, 5, 6, 8, 9, 10])
 def test_each_training_question_has_an_experiment_that_a_visitor_may_run(
     number, studio, monkeypatch, short_scoring
@@ -354,13 +371,14 @@ def test_each_training_question_has_an_experiment_that_a_visitor_may_run(
     ]
     assert {run.row.phase for run in runs} == {"finished"}
     times = {run.row.id: asyncio.run(lab.step_times("ann", run.row.id)) for run in runs}
-    html = lab_runs.evidence(runs, homework, times, Words("en"))
+    names = {run.row.id: run.row.name for run in runs}
+    html = lab_runs.evidence(runs, names, homework, times, Words("en"))
     for run in runs:
         assert "--seed 7" in run.command and run.command in html
         for each in run.cells.values():
             assert textgen.messages.number(each.result["valid_perplexity"]) in html
     stopped = [replace(run, row=replace(run.row, phase="stopped")) for run in runs]
-    unfinished = lab_runs.evidence(stopped, homework, times, Words("en"))
+    unfinished = lab_runs.evidence(stopped, names, homework, times, Words("en"))
     assert "do not compare" in unfinished and '"best"' not in unfinished
     if number == 10:
         before, after = (run.cells["rnn"].result["valid_perplexity"] for run in runs)

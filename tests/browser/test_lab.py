@@ -96,7 +96,7 @@ def test_an_experiment_is_the_students_own_runs_and_can_be_stopped(visit, server
     page = visit(server.url + "?question=8")
     own = turn_to(page, 8, "own")
     press(page, "Run the experiment")
-    expect(own.locator(".going")).to_contain_text("of 3 runs are done")
+    expect(own.locator(".going")).to_contain_text(re.compile(r"Runs done: \d of 3"))
     expect(turn_to(page, 8, "races")).to_contain_text("Recorded")
     press(turn_to(page, 8, "own").locator(".going"), "Stop")
     expect(own.locator(".going")).to_have_count(0)

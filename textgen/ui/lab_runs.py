@@ -49,15 +49,17 @@ def progress(runs: Sequence[RunView], t: Words) -> Html:
         return markup.NOTHING
     share = sum(run.share if run.row.active else 1 for run in runs) / len(runs)
     first = min(going, key=lambda run: (run.row.phase == "waiting", run.place))
-    done = t("{done} of {count} runs are done.", done=len(runs) - len(going), count=len(runs))
+    done = t("Runs done: {done} of {count}.", done=len(runs) - len(going), count=len(runs))
     stoppable = [run.row.id for run in going if run.can_stop]
     stop = button(t("Stop"), "small", do="stop", given={"ids": stoppable}) if stoppable else ""
     bar = tag("progress", value=f"{share:.3f}")
     return tag("div.row.going", tag("span", done, " ", board.status(first, t)), bar, stop)
 
 
-def evidence(runs: Sequence[RunView], homework: Homework, times: Times, t: Words) -> Html:
-    names = runs_table.names_of([run.row for run in runs], t)
+def evidence(
+    runs: Sequence[RunView], names: Mapping[str, str], homework: Homework, times: Times, t: Words
+) -> Html:
+    """`names` are those in the chooser, by id."""
     troubles = [
         problem(f"{names[run.row.id]}: " + (t(with_labels(run.error)) if run.error else board.status(run, t)))
         for run in runs
@@ -75,7 +77,7 @@ def evidence(runs: Sequence[RunView], homework: Homework, times: Times, t: Words
     caption = "" if any(row.active for row in rows) else " ".join(_caption(lines, rows, homework, t))
     method = (how_trained(run, t, names[run.row.id]) for run in runs)
     plot = markup.plot(
-        runs_table.overlay(runs, "seconds" if homework.shows == "before and after" else "tokens", t),
+        runs_table.overlay(runs, "seconds" if homework.shows == "before and after" else "tokens", t, names),
         pictures.HEIGHT,
     )
     numbers = _table(lines, rows, homework, times, t)

@@ -139,7 +139,7 @@ class LabTab(Tab):
         t, (runs, html) = self.t, await self.own_evidence(question, form)
         chooser = lab_runs.chooser(question.number, question.homework, self.studio.rows(form.owner), t)
         empty = tag("p.empty", t("Run the experiment, or attach runs that you have made on the Train tab."))
-        effect = Effect(html=tag("div.stack", lab_runs.progress(runs, t), html or empty, chooser))
+        effect = Effect(html=tag("div.stack", chooser, lab_runs.progress(runs, t), html or empty))
         if any(run.row.active for run in runs):
             effect["again"] = _POLL_SECONDS
         return effect
@@ -162,11 +162,12 @@ class LabTab(Tab):
             lost = t("Attached runs that are no longer on the server: {count}.", count=gone)
             remarks.append(tag("p.problem", lost, " ", button(t("Clear"), "link", set=kept)))
         if len(runs) > most:
-            remarks.append(note(t("Only the first {count} attached runs are shown.", count=most)))
+            remarks.append(note(t("Only the {count} oldest attached runs are shown.", count=most)))
         runs, times = runs[:most], {}
         if question.homework.shows == "costs" and not any(run.row.active for run in runs):
             times = {r.row.id: await self.lab.step_times(form.owner, r.row.id) for r in runs if r.can_use}
-        return runs, join([*remarks, lab_runs.evidence(runs, question.homework, times, t)])
+        names = runs_table.names_of([*self.studio.rows(form.owner), *(run.row for run in runs)], t)
+        return runs, join([*remarks, lab_runs.evidence(runs, names, question.homework, times, t)])
 
     def views(self, owner: str, ids: list[str]) -> list[RunView]:
         found = []

@@ -1,7 +1,7 @@
 """The table of runs, and the curves of those that are ticked, laid over one another."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from textgen import plots
 from textgen.inference.scoring import perplexity_of
@@ -19,9 +19,9 @@ MOST_TICKED = len(plots.DASHES)
 
 
 def names_of(rows: Sequence[RunRow], t: Words) -> dict[str, str]:
-    """Each run's name by its id, numbered where two are alike."""
+    """Each run's name by its id, numbered from the oldest where two are alike."""
     seen, names = Counter[str](), {}
-    for row in reversed(rows):
+    for row in sorted({row.id: row for row in rows}.values(), key=lambda row: row.created):
         seen[title := sets.row_title(row, t)] += 1
         names[row.id] = title if seen[title] == 1 else f"{title} ({seen[title]})"
     return names
@@ -42,9 +42,8 @@ def differences(rows: Sequence[RunRow], t: Words) -> dict[str, dict[str, str]]:
     used = {row.id: train_form.merged({c: each.settings for c, each in row.cells.items()}) for row in rows}
     found = {}
     for name in ("recipe", "seconds", *train_form.TAUGHT, *train_form.FURTHER, *train_form.READING):
-        values = {run: each.get(name) for run, each in used.items()}
-        shown = {run: "—" if v is None else train_form.in_words(name, v, t) for run, v in values.items()}
-        if len(set(shown.values()) - {"—"}) > 1:
+        shown = {run: train_form.in_words(name, each.get(name), t) for run, each in used.items()}
+        if len({shown[run] for run, each in used.items() if each.get(name) is not None}) > 1:
             found[name] = shown
     return found
 
@@ -102,7 +101,7 @@ def _figures(
     yield amount(max((each.result["tokens_seen"] for each in row.cells.values()), default=0))
     used = train_form.merged({cell: each.settings for cell, each in row.cells.items()})
     for name in differing:
-        yield "—" if used.get(name) is None else _briefly(name, used[name], t)
+        yield _briefly(name, used.get(name), t)
 
 
 def _briefly(name: str, value: object, t: Words) -> str:
@@ -144,9 +143,11 @@ def legend(compared: Sequence[RunRow], t: Words) -> Html:
     return note(*(join([each, " "]) for each in remarks))
 
 
-def overlay(runs: Sequence[RunView], x: plots.Axis, t: Words) -> plots.Figure:
+def overlay(
+    runs: Sequence[RunView], x: plots.Axis, t: Words, names: Mapping[str, str] | None = None
+) -> plots.Figure:
     rows = [run.row for run in runs]
-    names = names_of(rows, t)
+    names = names or names_of(rows, t)
     return plots.losses([board.curves_of(run, t, names[run.row.id]) for run in runs], x, in_bits(rows), t)
 
 

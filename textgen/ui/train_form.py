@@ -9,7 +9,7 @@ from textgen.data.tokenizer import visible
 from textgen.messages import Message
 from textgen.service.corpora import PASTED
 from textgen.service.records import Preview, RunRequest, RunView
-from textgen.settings import RECIPES, TRAINING_FIELDS, Learning, Shape
+from textgen.settings import BUDGETS, RECIPES, TRAINING_FIELDS, Learning, Shape
 from textgen.ui import controls, markup
 from textgen.ui.markup import Html, duration, join, note, problem, tag
 from textgen.ui.terms import explained, setting_label, with_labels
@@ -98,6 +98,8 @@ def _setting_field(name: str, t: Words) -> Html:
 
 
 def in_words(name: str, value: object, t: Words) -> str:
+    if value is None or (name in BUDGETS and not value):  # a budget of zero is one that was not used
+        return "—"
     if isinstance(value, bool):
         return t("yes") if value else t("no")
     if isinstance(value, str) and name not in ("column", "encoding"):
