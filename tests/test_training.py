@@ -46,7 +46,7 @@ def test_the_loss_on_a_markov_source_is_close_to_the_sources_own():
             loss -= math.log(row[ids[-1]])
         return "".join("abcdef"[i] for i in ids[2:]), loss / length
 
-    trained = textgen.train(Text(sample(120_000)[0]), steps=220, hidden=48)
+    trained = textgen.train(Text(sample(120_000)[0]), steps=220, hidden=48, sample_length=0)
     fresh, entropy = sample(20_000)
     for score in textgen.perplexity(trained.models, fresh):
         assert 0.997 * entropy < score.loss < 1.03 * entropy

@@ -15,7 +15,7 @@ def browser():
     if not find_chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("the browser tests need Chromium on PATH")
     with sync_playwright() as playwright:
-        yield launch(playwright)
+        yield launch(playwright, "--disable-gpu")  # an emulated GPU only costs time
 
 
 @pytest.fixture(scope="package")
