@@ -128,8 +128,9 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
 
     tab(page, "Lab")
     own = turn_to(page, 10, "own")
-    box(page, "before").press("End")  # the oldest run comes last
-    expect(box(settled(page), "before")).to_be_focused()  # though the evidence has appeared above it
+    box(page, "before").focus()
+    box(page, "before").select_option(index=2)  # the newest run comes first
+    expect(box(settled(page), "before")).to_be_focused()  # though the view has been redrawn round it
     box(page, "after").select_option(index=1)
     expect(own.locator(".caption")).to_contain_text(re.compile(r"The RNN goes from [\d.]+ to [\d.]+: -\d"))
     expect(own.locator(".caption")).to_contain_text("Hidden size = 2 / 32")

@@ -88,7 +88,7 @@ textgen.Tab = class {
   clicked(event) {
     if (event.target.closest("label .term")) return event.preventDefault(); // a tap asks for the explanation
     const source = event.target.closest("[data-effect], a[href]");
-    if (source?.closest(".stale, [aria-disabled]")) event.preventDefault();
+    if (source?.closest(".stale, [aria-disabled=true]")) event.preventDefault();
     else if (source?.dataset.effect) this.apply(JSON.parse(source.dataset.effect), source);
   }
 
