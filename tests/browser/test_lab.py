@@ -132,7 +132,8 @@ def test_a_student_compares_two_runs_answers_reloads_and_hands_in_one_file(visit
     box(page, "before").select_option(index=2)  # the newest run comes first
     expect(box(settled(page), "before")).to_be_focused()  # though the view has been redrawn round it
     box(page, "after").select_option(index=1)
-    expect(own.locator(".caption")).to_contain_text(re.compile(r"The RNN goes from [\d.]+ to [\d.]+: -\d"))
+    fell = re.compile(r"The RNN goes from (≈ )?[\d.]+ to (≈ )?[\d.]+: -\d")  # a busy server scores a part
+    expect(own.locator(".caption")).to_contain_text(fell)
     expect(own.locator(".caption")).to_contain_text("Hidden size = 2 / 32")
     expect(own.locator("tr:has(.best)")).to_contain_text(
         box(page, "after").locator(":checked").text_content()
