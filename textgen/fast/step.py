@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,6 +21,14 @@ Array = NDArray[np.float32]
 MOST_DIVERGENCE = 0.0006  # mean KL from the exact distribution in a trial, in nats
 TRIAL_TOKENS = 64
 WORTH_ROUNDING = 400_000  # multiply-adds per token
+
+
+def take_step(
+    run: Callable[..., Any], inputs: list[str], outputs: list[str], ids: list[int], state: list[Array]
+) -> tuple[Array, list[Array]]:
+    """The logits and the new state. `run` evaluates a `step_graph` that has these inputs and outputs."""
+    logits, *state = run(outputs, dict(zip(inputs, [np.array(ids, np.int64), *state], strict=True)))
+    return logits, state
 
 
 class OnnxStep:
@@ -46,9 +55,7 @@ class OnnxStep:
         self.batches = self._is_the_same_in_a_crowd(network)
 
     def __call__(self, ids: list[int], state: list[Array]) -> tuple[Array, list[Array]]:
-        given = dict(zip(self.inputs, [np.array(ids, np.int64), *state], strict=True))
-        logits, *state = self.session.run(self.outputs, given)
-        return logits, state
+        return take_step(self.session.run, self.inputs, self.outputs, ids, state)
 
     def _is_the_same_in_a_crowd(self, network: Network) -> bool:
         """A seed must give one text, so streams share a batch only if that changes no bit."""

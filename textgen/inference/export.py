@@ -2,14 +2,13 @@
 
 import json
 from dataclasses import asdict
-from typing import cast
+from functools import partial
 
-import numpy as np
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from textgen.fast.graph import Unsupported, step_graph
-from textgen.fast.step import Array, stands_for
+from textgen.fast.step import stands_for, take_step
 from textgen.messages import TextgenError
 from textgen.models.checkpoint import Model
 
@@ -20,12 +19,7 @@ def onnx_file(model: Model) -> bytes:
     except Unsupported as call:
         raise TextgenError("This cell calls {call}, which cannot be exported to ONNX.", call=call) from None
     evaluator = ReferenceEvaluator(graph)  # onnx's own, as not every Python has ONNX Runtime
-
-    def step(ids: list[int], state: list[Array]) -> tuple[Array, list[Array]]:
-        given = dict(zip(evaluator.input_names, [np.array(ids, np.int64), *state], strict=True))
-        logits, *state = cast(list[Array], evaluator.run(None, given))
-        return logits, state
-
+    step = partial(take_step, evaluator.run, evaluator.input_names, evaluator.output_names)
     if not stands_for(step, model.network):
         raise TextgenError("The exported step would not give this model's numbers, so it was not written.")
     about = {
