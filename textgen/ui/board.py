@@ -4,6 +4,7 @@ from textgen import plots
 from textgen.inference.scoring import perplexity_of
 from textgen.messages import number
 from textgen.service.records import RunRow, RunView
+from textgen.settings import BUDGETS
 from textgen.training.learner import why_diverged
 from textgen.training.records import CellView, Result
 from textgen.ui import controls, markup, sets, train_form
@@ -159,7 +160,7 @@ def settings_of(run: RunView, t: Words) -> list[tuple[str, str]]:
     """The values that were really used, by their labels."""
     used = train_form.merged({cell: each.settings for cell, each in run.row.cells.items()})
     names = ["recipe", *train_form.TAUGHT, "seconds", *train_form.FURTHER, *train_form.READING]
-    unused = [name for name in ("seconds", "steps", "epochs", "column", "encoding") if not used.get(name)]
+    unused = [name for name in (*BUDGETS, "column", "encoding") if not used.get(name)]
     shown = (name for name in names if used.get(name) is not None and name not in unused)
     return [
         (t("Corpus"), run.row.corpus),

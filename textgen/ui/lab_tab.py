@@ -12,7 +12,7 @@ from textgen import lab
 from textgen.lab.question import Evidence, Label, Part, Question
 from textgen.messages import TextgenError
 from textgen.service.lab import Lab
-from textgen.service.records import RunView, Waiting
+from textgen.service.records import RunRow, RunView, Waiting
 from textgen.service.studio import Studio
 from textgen.ui import controls, lab_runs, pictures, report, runs_table, sets
 from textgen.ui.controls import button, field, only_if, unless
@@ -136,15 +136,18 @@ class LabTab(Tab):
 
     async def runs(self, question: Question, form: Form) -> Effect:
         assert question.homework
-        t, (runs, html) = self.t, await self.own_evidence(question, form)
-        chooser = lab_runs.chooser(question.number, question.homework, self.studio.rows(form.owner), t)
+        t, rows = self.t, self.studio.rows(form.owner)
+        runs, html = await self.own_evidence(question, form, rows)
+        chooser = lab_runs.chooser(question.number, question.homework, rows, t)
         empty = tag("p.empty", t("Run the experiment, or attach runs that you have made on the Train tab."))
         effect = Effect(html=tag("div.stack", chooser, lab_runs.progress(runs, t), html or empty))
         if any(run.row.active for run in runs):
             effect["again"] = _POLL_SECONDS
         return effect
 
-    async def own_evidence(self, question: Question, form: Form) -> tuple[list[RunView], Html]:
+    async def own_evidence(
+        self, question: Question, form: Form, rows: list[RunRow]
+    ) -> tuple[list[RunView], Html]:
         assert question.homework
         t, most = self.t, runs_table.MOST_TICKED
         fields = _attached(question)
@@ -166,7 +169,7 @@ class LabTab(Tab):
         runs, times = runs[:most], {}
         if question.homework.shows == "costs" and not any(run.row.active for run in runs):
             times = {r.row.id: await self.lab.step_times(form.owner, r.row.id) for r in runs if r.can_use}
-        names = runs_table.names_of([*self.studio.rows(form.owner), *(run.row for run in runs)], t)
+        names = runs_table.names_of([*rows, *(run.row for run in runs)], t)
         return runs, join([*remarks, lab_runs.evidence(runs, names, question.homework, times, t)])
 
     def views(self, owner: str, ids: list[str]) -> list[RunView]:
@@ -201,7 +204,7 @@ class LabTab(Tab):
     @action(*_EVIDENCE)
     async def report(self, form: Form) -> AsyncIterator[Effect]:
         """Every view of every question. The browser adds the name, the answers and the added results."""
-        t, sections = self.t, []
+        t, sections, rows = self.t, [], self.studio.rows(form.owner)
         for n, question in lab.QUESTIONS.items():
             working = t("Writing the report: question {number} of 10…", number=n)
             views: list[tuple[str, Html]] = []
@@ -216,7 +219,7 @@ class LabTab(Tab):
                     html = problem(t(error.message))
                 views.append((t.label(part.title), html))
             if question.homework:
-                runs, html = await self.own_evidence(question, form)
+                runs, html = await self.own_evidence(question, form, rows)
                 unfinished = [problem(t("These runs had not finished."))] * any(r.row.active for r in runs)
                 if html:
                     views.append((t("The student's runs"), join([*unfinished, html])))
